@@ -1,0 +1,1 @@
+"""The robot's spec, the wire protocol, the serial link and the C firmware."""

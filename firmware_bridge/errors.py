@@ -1,0 +1,37 @@
+"""Every error that Driftgate raises on purpose, each with the command line's exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DriftgateError(Exception):
+    """The message names the cause and the fix, and is shown without a traceback."""
+
+    exit_code = 2
+
+
+class CheckFailed(DriftgateError):
+    """The input was understood, and a check on it failed."""
+
+    exit_code = 1
+
+
+class InputError(DriftgateError):
+    """A bad file or argument, or a missing dependency."""
+
+    exit_code = 2
+
+
+class RigFault(DriftgateError):
+    """The robot, the rig or the link failed."""
+
+    exit_code = 3
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
+    """Word the refusal of a name: the nearest valid one first, then all of them."""
+    names = list(valid)
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    return f"unknown {kind} {name!r}.{hint} Valid: {', '.join(names) or 'none'}."

@@ -1,0 +1,197 @@
+"""The robot file: joints, actuators, sensors, limits, and what is uncertain by how much.
+
+Units are SI. "rad" and "N m" read as "m" and "N" on a sliding joint.
+"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from firmware_bridge.errors import unknown
+from firmware_bridge.schema import (
+    NonNegative,
+    NonNegativeRange,
+    Positive,
+    PositiveRange,
+    Range,
+    Schema,
+    Share,
+    check_format,
+    load_toml,
+    parse,
+    read_text,
+)
+
+ROBOT_FORMAT = 1
+MAX_JOINTS = 64
+MAX_SENSORS = 16
+MAX_NAME_BYTES = 63
+ENCODERS = ("joint_pos", "joint_vel")
+# Tensors that share a namespace with the sensors in the exported graphs.
+RESERVED_NAMES = (*ENCODERS, "goal", "state", "noise", "features", "command", "previous_command", "time")
+
+SensorKind = Literal["orientation", "gyro", "accelerometer", "force", "position", "velocity"]
+
+
+def _fits_the_wire(name: str) -> str:
+    if not name.isprintable() or not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+        raise ValueError(f"a name is 1 to {MAX_NAME_BYTES} bytes of printable text, not {name[:80]!r}.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_fits_the_wire)]
+
+
+class Joint(Schema):
+    """A hinge or slide with an encoder."""
+
+    home: float = 0.0  # rad
+    range: Range | None = None  # rad; position targets are clamped to it
+    margin: NonNegative | None = None  # rad past the range before a fault; default 5% of the range
+    velocity_limit: Positive | None = None  # rad/s; a faster reading is a fault
+    resolution: NonNegative = 0.0  # rad per encoder count
+    noise: NonNegative = 0.0  # rad, standard deviation
+    velocity_noise: NonNegative = 0.0  # rad/s, standard deviation
+    # Where given, these replace the model's values.
+    friction: NonNegative | None = None  # N m, dry
+    damping: NonNegative | None = None  # N m s/rad
+    armature: NonNegative | None = None  # kg m^2
+
+    @property
+    def fault_range(self) -> tuple[float, float] | None:
+        """Positions outside this trip the firmware, and end a simulated episode."""
+        if self.range is None:
+            return None
+        low, high = self.range
+        margin = 0.05 * (high - low) if self.margin is None else self.margin
+        return low - margin, high + margin
+
+    @model_validator(mode="after")
+    def _home_is_in_range(self) -> "Joint":
+        if self.range and not self.range[0] <= self.home <= self.range[1]:
+            raise ValueError(f"home {self.home} is outside range {list(self.range)}. Change one of them.")
+        return self
+
+
+class Actuator(Schema):
+    """The motor of one joint. It gives kp (target - q) - kd dq/dt + feedforward, within the limit."""
+
+    mode: Literal["position", "torque"]
+    torque_limit: Positive  # N m
+    kp: NonNegative = 0.0  # N m/rad
+    kd: NonNegative = 0.0  # N m s/rad
+    no_load_speed: Positive | None = None  # rad/s; driving torque falls linearly to zero there
+
+    @model_validator(mode="after")
+    def _gains_suit_the_mode(self) -> "Actuator":
+        if self.mode == "position" and self.kp == 0:
+            raise ValueError("a position actuator needs kp above 0. Add it.")
+        if self.mode == "torque" and self.kp != 0:
+            raise ValueError('kp does nothing on a torque actuator. Remove it, or set mode = "position".')
+        return self
+
+
+class Sensor(Schema):
+    """A sensor at a site of the model. Positions are in the world's frame, other vectors in the site's."""
+
+    kind: SensorKind
+    site: Name
+    use: Literal["policy", "judging"] = "policy"  # the actor may not read a judging sensor
+    noise: NonNegative = 0.0  # standard deviation; rad for an orientation
+    bias: NonNegative = 0.0  # the largest constant error, drawn for each simulated robot
+    spike_share: Share = 0.0  # of the samples
+    spike_size: NonNegative = 0.0
+
+    @property
+    def width(self) -> int:
+        return 4 if self.kind == "orientation" else 3
+
+
+class Uncertainty(Schema):
+    """Uniform ranges, drawn for each simulated robot. The nominal robot sits at their centres."""
+
+    mass: PositiveRange = (1.0, 1.0)  # factor, each body
+    friction: NonNegativeRange = (1.0, 1.0)  # factor, each joint's dry friction
+    damping: NonNegativeRange = (1.0, 1.0)  # factor, each joint
+    contact_friction: PositiveRange = (1.0, 1.0)  # factor
+    kp: PositiveRange = (1.0, 1.0)  # factor, each actuator
+    kd: NonNegativeRange = (1.0, 1.0)  # factor, each actuator
+    motor_strength: PositiveRange = (1.0, 1.0)  # factor, each actuator
+    motor_speed: PositiveRange = (1.0, 1.0)  # factor on no_load_speed, each actuator
+    motor_lag: NonNegativeRange = (0.0, 0.0)  # s, time constant of the torque
+    delay: NonNegativeRange = (0.0, 0.0)  # s, from a reading to the command that answers it
+    encoder_offset: Range = (0.0, 0.0)  # rad, each joint
+    sensor_noise: NonNegativeRange = (1.0, 1.0)  # factor on every noise level
+
+    @model_validator(mode="after")
+    def _times_are_seconds(self) -> "Uncertainty":
+        for name, (_, longest) in (("delay", self.delay), ("motor_lag", self.motor_lag)):
+            if longest > 1.0:
+                raise ValueError(f"{name} is in seconds, at most 1. Did you mean {longest / 1000}?")
+        return self
+
+
+class RobotSpec(Schema):
+    format: int = ROBOT_FORMAT
+    name: Name
+    model: str  # MJCF: a path from the robot file, or package://PYTHON_PACKAGE/path
+    rate: Annotated[float, Field(ge=1, le=2000)] = 50.0  # Hz, of the policy
+    watchdog: Annotated[float, Field(gt=0, le=10)] = 0.1  # s without a fresh command, then a fault
+    ramp: Annotated[float, Field(ge=0, le=30)] | None = None  # s; see `ramp_ticks`
+    safe_state: Literal["limp", "damp", "hold"] = "limp"
+    joints: Annotated[dict[Name, Joint], Field(min_length=1, max_length=MAX_JOINTS)]
+    actuators: Annotated[dict[Name, Actuator], Field(min_length=1)]  # by joint name
+    sensors: Annotated[dict[Name, Sensor], Field(max_length=MAX_SENSORS)] = {}
+    left_alone: tuple[str, ...] = ()  # joints of the model with neither encoder nor motor
+    uncertainty: Uncertainty = Uncertainty()
+
+    @property
+    def period(self) -> float:
+        return 1.0 / self.rate
+
+    @property
+    def actuated(self) -> list[str]:
+        """The driven joints in the order of `joints`, which is the order of every command vector."""
+        return [name for name in self.joints if name in self.actuators]
+
+    @property
+    def ramp_ticks(self) -> int:
+        """Control periods that the gain ramp takes.
+
+        By default 0.3 s, or one period where no joint is position-controlled: nothing holds such a
+        robot up until its policy starts.
+        """
+        holds_pose = any(actuator.mode == "position" for actuator in self.actuators.values())
+        seconds = self.ramp if self.ramp is not None else 0.3 * holds_pose
+        return max(1, round(seconds * self.rate))
+
+    @property
+    def sensor_widths(self) -> dict[str, int]:
+        """Everything that the robot measures, the encoders first."""
+        declared = {name: sensor.width for name, sensor in self.sensors.items()}
+        return dict.fromkeys(ENCODERS, len(self.joints)) | declared
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> "RobotSpec":
+        for name in self.actuators:
+            if name not in self.joints:
+                raise ValueError("actuators: " + unknown("joint", name, self.joints))
+        for name in self.left_alone:
+            if name in self.joints:
+                raise ValueError(f"{name!r} is in both joints and left_alone. Remove it from one.")
+        for name in self.sensors:
+            if name in RESERVED_NAMES:
+                raise ValueError(f"sensors: the name {name!r} is reserved. Choose another.")
+        if self.watchdog < 2 * self.period:
+            raise ValueError(
+                f"watchdog {self.watchdog} s would trip between commands at {self.rate:g} Hz. "
+                f"Set it to {2 * self.period:g} or more."
+            )
+        return self
+
+
+def read_robot(path: Path) -> RobotSpec:
+    values = load_toml(read_text(path), path)
+    check_format(values.get("format", 1), ROBOT_FORMAT, "robot", path)
+    return parse(RobotSpec, values, path)

@@ -1,0 +1,1 @@
+"""Rigs, faults, the drift verdict and its report."""

@@ -1,0 +1,1 @@
+"""Robots, tasks, physics, learning, pruning and export."""
