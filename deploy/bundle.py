@@ -1,0 +1,166 @@
+"""The `.dgate` file: a zip of data, every member hashed. Opening one executes nothing."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deploy.contract import Contract, MonitorContract, Script
+from deploy.engine import Floats
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import write_atomically
+from firmware_bridge.schema import Schema, check_format, load_json, parse
+
+BUNDLE_FORMAT = 1
+MAX_UNPACKED_BYTES = 512 << 20
+MAX_MANIFEST_BYTES = 4 << 20
+
+MANIFEST = "manifest.json"
+POLICY = "policy.onnx"
+MONITOR = "monitor.onnx"
+REFERENCE = "reference.npz"
+REFERENCE_MANIFEST = "reference.json"  # the manifest's settings when the reference samples were taken
+REQUIRED = (POLICY, MONITOR, REFERENCE, REFERENCE_MANIFEST)
+
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+
+
+class Description(Schema):
+    """All that the manifest says, apart from the hashes."""
+
+    format: int = BUNDLE_FORMAT
+    task: str
+    contract: Contract
+    monitor: MonitorContract
+    script: Script
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    description: Description
+    files: Mapping[str, bytes]
+    source: str = "the bundle"
+
+    @property
+    def contract(self) -> Contract:
+        return self.description.contract
+
+    @property
+    def monitor(self) -> MonitorContract:
+        return self.description.monitor
+
+    @property
+    def script(self) -> Script:
+        return self.description.script
+
+    @property
+    def policy_graph(self) -> bytes:
+        return self.files[POLICY]
+
+    @property
+    def monitor_graph(self) -> bytes:
+        return self.files[MONITOR]
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the policy: the same graph and contract give the same commands."""
+        return _sha256(self.policy_graph + self.contract.model_dump_json().encode())
+
+    def member(self, name: str) -> bytes:
+        if name not in self.files:
+            raise InputError(f"{self.source} has no {name}. Export it again.")
+        return self.files[name]
+
+    def arrays(self, name: str) -> dict[str, Floats]:
+        try:
+            with np.load(io.BytesIO(self.member(name)), allow_pickle=False) as archive:
+                _check_size(archive.zip, f"{self.source}: {name}")
+                return dict(archive)
+        except (*_ZIP_ERRORS, OSError, MemoryError) as error:
+            raise InputError(f"{self.source}: {name} is damaged ({error}). Export it again.") from None
+
+
+def pack_arrays(arrays: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    settings = bundle.description.model_dump(mode="json")
+    files = {**bundle.files, REFERENCE_MANIFEST: json.dumps(settings).encode()}
+    manifest = settings | {"hashes": {name: _sha256(content) for name, content in files.items()}}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(MANIFEST, json.dumps(manifest, indent=1))
+        for name, content in files.items():
+            archive.writestr(name, content)
+    write_atomically(path, buffer.getvalue())
+
+
+def read_bundle(path: Path) -> Bundle:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(archive, path)
+            if archive.getinfo(MANIFEST).file_size > MAX_MANIFEST_BYTES:
+                raise InputError(f"{path}: {MANIFEST} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB.")
+            settings = load_json(archive.read(MANIFEST), f"{path}: {MANIFEST}")
+            check_format(settings.get("format"), BUNDLE_FORMAT, "bundle", path)
+            hashes = settings.pop("hashes", None)
+            if not isinstance(hashes, dict):
+                raise _altered(path, "its manifest has no hashes")
+            files = {name: archive.read(name) for name in dict.fromkeys((*REQUIRED, *hashes))}
+    except KeyError as error:
+        raise InputError(f"{path} is not a whole bundle. {error.args[0]}. Copy or export it again.") from None
+    except _ZIP_ERRORS as error:
+        raise InputError(
+            f"{path} is cut short, damaged or not a bundle ({error}). Copy or export it again."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a .dgate file.") from None
+
+    for name, content in files.items():
+        if _sha256(content) != hashes.get(name):
+            raise _altered(path, f"{name} does not match its hash")
+    exported = load_json(files[REFERENCE_MANIFEST], f"{path}: {REFERENCE_MANIFEST}")
+    for field, now, then in _differences(settings, exported):
+        raise _altered(path, f"{field} is {now!r}, but was exported as {then!r}")
+    return Bundle(parse(Description, settings, path), files, str(path))
+
+
+def _differences(now: Any, then: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(now, dict) and isinstance(then, dict):
+        for key in now | then:
+            yield from _differences(now.get(key), then.get(key), f"{field}.{key}".lstrip("."))
+        if list(now) != list(then):  # the order of names is the order of every vector
+            yield f"the order of {field or 'the manifest'}", list(now), list(then)
+    elif isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{field}[{index}]")
+    elif now != then:
+        yield field, now, then
+
+
+def _check_size(archive: zipfile.ZipFile, source: object) -> None:
+    # zipfile never returns more than a member's declared size.
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{source} unpacks past the limit of {MAX_UNPACKED_BYTES >> 20} MiB. Export it again."
+        )
+
+
+def _altered(path: Path, how: str) -> InputError:
+    return InputError(f"{path} was altered after export: {how}. Use the original, or export it again.")
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,39 @@
+"""Writing outputs so that nothing is lost: whole or not at all, and never over a file unasked."""
+
+import os
+from pathlib import Path
+
+from firmware_bridge.errors import InputError
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    """Call before the work that ends in writing the file `path`."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+    make_folder(path.parent)
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another place.") from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader, or a crash at any moment, sees either the old file or the new one."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Free space or choose another place."
+        ) from None
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,47 @@
+"""What a physics engine must do: rigid bodies under joint torques. Motors and noise are added above it."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from firmware_bridge.errors import InputError, unknown
+from sim_train.parameters import Parameters
+from sim_train.physics.model import Model
+
+PHYSICS = ("mujoco", "pybullet")
+
+
+class Physics(Protocol):
+    """Many copies of one robot. Rows are robots, and joint columns follow the robot file."""
+
+    description: str
+
+    def configure(self, chosen: Tensor, parameters: Parameters) -> None:
+        """Give the chosen robots their masses, damping and friction."""
+
+    def place(self, chosen: Tensor, position: Tensor, velocity: Tensor) -> None:
+        """Set the chosen robots' joints, and put a floating base back at its start."""
+
+    def push(self, joints: Tensor, base: Tensor) -> None:
+        """Add to the joint velocities, and to a floating base's horizontal velocity."""
+
+    def step(self, torque: Tensor, sense: bool) -> None:
+        """Advance one physics step. `sensors` is current afterwards only if `sense` is set."""
+
+    def joints(self) -> tuple[Tensor, Tensor]:
+        """Positions and velocities."""
+
+    def sensors(self) -> dict[str, Tensor]:
+        """The true value of each declared sensor and each probe."""
+
+
+def open_physics(name: str, model: Model, count: int) -> Physics:
+    if name == "mujoco":
+        from sim_train.physics.mujoco_batch import MujocoBatch
+
+        return MujocoBatch(model, count)
+    if name == "pybullet":
+        from sim_train.physics.bullet import Bullet
+
+        return Bullet(model, count)
+    raise InputError(unknown("physics", name, PHYSICS))

@@ -1,0 +1,87 @@
+"""A scene compiled by MuJoCo: the one description that every physics engine is built from."""
+
+import re
+
+import mujoco
+import numpy as np
+
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.spec import Sensor
+from sim_train.scene import Scene
+
+_SITE_SENSORS = {
+    "orientation": mujoco.mjtSensor.mjSENS_FRAMEQUAT,
+    "gyro": mujoco.mjtSensor.mjSENS_GYRO,
+    "accelerometer": mujoco.mjtSensor.mjSENS_ACCELEROMETER,
+    "position": mujoco.mjtSensor.mjSENS_FRAMEPOS,
+    "velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
+    "force": mujoco.mjtSensor.mjSENS_FRAMEQUAT,  # followed by a contact sensor in the world's frame
+}
+_CONTACT_FORCE, _NET_FORCE = 1 << 1, 3  # a contact sensor's data field and reduction
+_REACHES_OUTSIDE = re.compile(r"<\s*(include|extension|plugin|model)\b|\bfile\w*\s*=\s*[\"']")
+
+
+class Model:
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.sensors: dict[str, Sensor] = scene.robot.sensors | scene.probes
+        self.mj = mj = _compile(scene, self.sensors)
+        robot = scene.robot
+        self.joint_ids = np.array([mj.joint(name).id for name in robot.joints])
+        self.qpos_index = mj.jnt_qposadr[self.joint_ids]
+        self.dof_index = mj.jnt_dofadr[self.joint_ids]
+        self.actuated = np.array([list(robot.joints).index(name) for name in robot.actuated])
+        self.floating = bool(mj.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE)
+        for dof, joint in zip(self.dof_index, robot.joints.values(), strict=True):
+            for field, value in (
+                (mj.dof_frictionloss, joint.friction),
+                (mj.dof_damping, joint.damping),
+                (mj.dof_armature, joint.armature),
+            ):
+                if value is not None:
+                    field[dof] = value
+        mujoco.mj_setConst(mj, mujoco.MjData(mj))
+        self.home = mj.qpos0.copy()
+        self.home[self.qpos_index] = [joint.home for joint in robot.joints.values()]
+
+    def sensor_columns(self, name: str) -> slice:
+        """Where a sensor lies in `sensordata`. A force is its site's quaternion, then the world's vector."""
+        start = int(self.mj.sensor(name).adr[0])
+        sensor = self.sensors[name]
+        return slice(start, start + (7 if sensor.kind == "force" else sensor.width))
+
+
+def _compile(scene: Scene, sensors: dict[str, Sensor]) -> mujoco.MjModel:
+    if found := _REACHES_OUTSIDE.search(scene.mjcf):
+        raise InputError(
+            f"The model of {scene.robot.name} needs a file or a plugin ({found.group().strip()}). "
+            "Use only bodies, joints, meshes and primitive shapes."
+        )
+    try:
+        spec = mujoco.MjSpec.from_string(scene.mjcf)
+        # Torques are held for one step, as the firmware holds them, so a higher order buys nothing.
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+        spec.option.timestep = scene.robot.period / scene.substeps
+        spec.visual.global_.bvactive = 0
+        for name, sensor in sensors.items():
+            _add_sensor(spec, name, sensor)
+        return spec.compile()
+    except ValueError as error:
+        raise InputError(f"MuJoCo cannot build {scene.robot.name}: {str(error).strip()}") from None
+
+
+def _add_sensor(spec: mujoco.MjSpec, name: str, sensor: Sensor) -> None:
+    site = spec.site(sensor.site)
+    if site is None:
+        raise ValueError(unknown("site", sensor.site, (each.name for each in spec.sites)))
+    spec.add_sensor(
+        name=name, type=_SITE_SENSORS[sensor.kind], objtype=mujoco.mjtObj.mjOBJ_SITE, objname=sensor.site
+    )
+    if sensor.kind == "force":
+        site.parent.name = site.parent.name or f"body of {sensor.site}"
+        spec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT,
+            reftype=mujoco.mjtObj.mjOBJ_BODY,
+            refname=site.parent.name,
+            intprm=[_CONTACT_FORCE, _NET_FORCE, 1],
+        )

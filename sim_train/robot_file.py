@@ -1,0 +1,119 @@
+"""Finding a robot file and its model, and reducing the model to self-contained MJCF."""
+
+import sys
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.spec import RobotSpec, read_robot
+
+BUILT_IN = Path(__file__).parent / "robots"
+MAX_MODEL_BYTES = 16 << 20
+PACKAGE_SCHEME = "package://"
+
+
+@dataclass(frozen=True)
+class Robot:
+    spec: RobotSpec
+    mjcf: str
+
+
+def find_file(reference: str | Path, built_in: Path, kind: str, folder: Path = Path()) -> Path:
+    """Resolve a built-in name, or a path from `folder`."""
+    names = sorted(path.stem for path in built_in.glob("*.toml"))
+    if str(reference) in names:
+        return built_in / f"{reference}.toml"
+    path = folder / Path(str(reference).replace("\\", "/")).expanduser()
+    if not path.is_file() and not path.suffix:
+        raise InputError(unknown(f"built-in {kind}", str(reference), names) + " Or give a TOML file.")
+    return path
+
+
+def load_robot(reference: str | Path, folder: Path = Path()) -> Robot:
+    path = find_file(reference, BUILT_IN, "robot", folder)
+    spec = read_robot(path)
+    model_path = _find_model(spec.model, path)
+    try:
+        model_spec = mujoco.MjSpec.from_file(str(model_path))
+        model = model_spec.compile()
+    except ValueError as error:
+        raise InputError(f"{path}: MuJoCo cannot load {model_path}: {str(error).strip()}") from None
+    _check_names(spec, model, path)
+    return Robot(spec, _self_contained(model_spec, model))
+
+
+def _find_model(reference: str, robot_path: Path) -> Path:
+    if reference.startswith(PACKAGE_SCHEME):
+        package, _, inside = reference.removeprefix(PACKAGE_SCHEME).partition("/")
+        found = PathFinder.find_spec(package, sys.path)  # locates it without importing it
+        if found is None or not found.submodule_search_locations:
+            raise InputError(f"{robot_path}: model: no Python package {package!r} is installed. Install it.")
+        path = Path(next(iter(found.submodule_search_locations))) / inside
+    else:
+        path = robot_path.parent / Path(reference.replace("\\", "/")).expanduser()
+    if not path.is_file():
+        raise InputError(f"{robot_path}: model: there is no file {path}. Give its path from the robot file.")
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_MODEL_BYTES >> 20} MiB. Is it the right file?")
+    return path
+
+
+def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
+    joints = [model.joint(index) for index in range(model.njnt)]
+    if any(joint.type == mujoco.mjtJoint.mjJNT_BALL for joint in joints):
+        raise InputError(f"{path}: the model has a ball joint. Replace it with three hinges.")
+    if any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in joints[1:]):
+        raise InputError(f"{path}: only the model's first body may have a free joint. Remove the others.")
+    names = [joint.name for joint in joints if joint.type != mujoco.mjtJoint.mjJNT_FREE]
+    for field, listed in (("joints", spec.joints), ("left_alone", spec.left_alone)):
+        for name in listed:
+            if name not in names:
+                raise InputError(f"{path}: {field}: " + unknown("joint of the model", name, names))
+    missing = [name for name in names if name and name not in spec.joints and name not in spec.left_alone]
+    if missing:
+        raise InputError(
+            f"{path} does not mention the model's joints {', '.join(missing)}. Add them under [joints], "
+            f"or if they have no encoder, add this line at the top: left_alone = {[*spec.left_alone, *missing]}"
+        )
+    sites = [model.site(index).name for index in range(model.nsite)]
+    for name, sensor in spec.sensors.items():
+        if sensor.site not in sites:
+            raise InputError(f"{path}: sensors.{name}: " + unknown("site", sensor.site, sites))
+
+
+def _self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:
+    """Fix the inertias, box the meshes, and drop the actuators and sensors, which the robot file replaces."""
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+    spec.compiler.settotalmass = -1
+    for body in spec.bodies[1:]:
+        compiled = model.body(body.id)
+        body.mass, body.ipos, body.iquat = compiled.mass[0], compiled.ipos, compiled.iquat
+        body.inertia, body.fullinertia = compiled.inertia, np.full(6, np.nan)
+        body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        body.explicitinertial = True
+    for geom in spec.geoms:
+        if geom.meshname:
+            _fit_primitive(geom, model)
+    for element in (*spec.geoms, *spec.sites, *spec.tendons):
+        element.material = ""
+    for group in (spec.keys, spec.sensors, spec.actuators, spec.meshes, spec.materials, spec.textures):
+        for element in group:
+            spec.delete(element)
+    spec.compile()
+    return spec.to_xml()
+
+
+def _fit_primitive(geom: mujoco.MjsGeom, model: mujoco.MjModel) -> None:
+    compiled = model.geom(geom.id)
+    geom.meshname, geom.pos, geom.quat, geom.size = "", compiled.pos, compiled.quat, compiled.size
+    geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    if geom.type == mujoco.mjtGeom.mjGEOM_MESH:
+        centre, half_size = np.split(model.geom_aabb[geom.id], 2)
+        shift = np.zeros(3)
+        mujoco.mju_rotVecQuat(shift, centre, compiled.quat)
+        geom.type = mujoco.mjtGeom.mjGEOM_BOX
+        geom.pos, geom.size = compiled.pos + shift, np.maximum(half_size, 1e-4)

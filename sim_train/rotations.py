@@ -1,0 +1,46 @@
+"""Batched quaternions, wxyz, as constant matrices on outer products, which export as a few nodes."""
+
+import torch
+from torch import Tensor
+
+
+def _product_table() -> Tensor:
+    """table[4 i + j] is the product of the basis quaternions i and j."""
+    index = torch.tensor([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
+    sign = torch.tensor([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
+    return (torch.eye(4)[index] * sign[..., None]).reshape(16, 4)
+
+
+def _matrix_table() -> Tensor:
+    """table[4 i + j, 3 r + c] is part r of e_i e_c e_j*, since a rotation is q v q*."""
+    product = _product_table().reshape(4, 4, 4)
+    conjugate = torch.tensor([1.0, -1, -1, -1])
+    return torch.einsum("ick,kjr,j->ijrc", product, product, conjugate)[:, :, 1:, 1:].reshape(16, 9)
+
+
+_PRODUCT, _MATRIX = _product_table(), _matrix_table()
+
+
+def _outer(a: Tensor, b: Tensor) -> Tensor:
+    return (a.unsqueeze(2) * b.unsqueeze(1)).flatten(1)
+
+
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    return _outer(a, b) @ _PRODUCT
+
+
+def to_local(quaternion: Tensor, vector: Tensor) -> Tensor:
+    """Express a vector of the world's frame in the frame that `quaternion` orients."""
+    matrix = (_outer(quaternion, quaternion) @ _MATRIX).reshape(-1, 3, 3)
+    return (matrix * vector.unsqueeze(2)).sum(1)
+
+
+def gravity_direction(quaternion: Tensor) -> Tensor:
+    """The unit vector that points down, in the frame that `quaternion` orients."""
+    return _outer(quaternion, quaternion) @ -_MATRIX[:, 6:]
+
+
+def perturb(quaternion: Tensor, angles: Tensor) -> Tensor:
+    """Turn by small angles about the local axes."""
+    turned = multiply(quaternion, torch.nn.functional.pad(angles / 2, (1, 0), value=1.0))
+    return turned / turned.norm(dim=1, keepdim=True)
