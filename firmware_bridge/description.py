@@ -1,0 +1,178 @@
+"""What a device says about itself in the handshake, and whether that is the robot that we expect."""
+
+import math
+import struct
+from dataclasses import dataclass, fields
+from typing import Any
+
+from firmware_bridge.codec import Frame, Kind
+from firmware_bridge.errors import InputError, RigFault, unknown
+from firmware_bridge.spec import RobotSpec
+
+PROTOCOL_VERSION = 1
+NO_LIMIT = 3.4028234663852886e38  # the largest float32
+SIMULATED = "simulated: "  # starts the board name of a device with no real body
+# In the order of their codes on the wire.
+SAFE_STATES = ("limp", "damp", "hold")
+SENSOR_KINDS = ("orientation", "gyro", "accelerometer", "force", "position", "velocity")
+
+_IDENTITY = struct.Struct("<BBBBIII")
+_JOINT = struct.Struct("<B6f")
+_SENSOR = struct.Struct("<BBB")
+
+
+@dataclass(frozen=True)
+class DeviceJoint:
+    range: tuple[float, float]  # rad
+    fault_range: tuple[float, float]  # rad
+    velocity_limit: float  # rad/s
+    torque_limit: float  # N m; 0 with no motor
+
+
+@dataclass(frozen=True)
+class DeviceSensor:
+    kind: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    board: str
+    safe_state: str
+    period_us: int
+    watchdog_us: int
+    ramp_us: int
+    joints: dict[str, DeviceJoint]  # both in the device's order
+    sensors: dict[str, DeviceSensor]
+
+    @property
+    def actuated(self) -> list[str]:
+        return [name for name, joint in self.joints.items() if joint.torque_limit > 0]
+
+    @property
+    def simulated(self) -> bool:
+        return self.board.startswith(SIMULATED)
+
+
+def describe(spec: RobotSpec, board: str = "") -> Description:
+    """What firmware built from `spec` says."""
+    unlimited = (-NO_LIMIT, NO_LIMIT)
+    joints = {
+        name: DeviceJoint(
+            joint.range or unlimited,
+            joint.fault_range or unlimited,
+            joint.velocity_limit or NO_LIMIT,
+            spec.actuators[name].torque_limit if name in spec.actuators else 0.0,
+        )
+        for name, joint in spec.joints.items()
+    }
+    sensors = {name: DeviceSensor(sensor.kind, sensor.width) for name, sensor in spec.sensors.items()}
+    period_us = round(spec.period * 1e6)
+    watchdog_us, ramp_us = round(spec.watchdog * 1e6), spec.ramp_ticks * period_us
+    return Description(spec.name, board, spec.safe_state, period_us, watchdog_us, ramp_us, joints, sensors)
+
+
+class DescriptionReader:
+    """Collects the handshake's parts, which may come in any order and more than once."""
+
+    def __init__(self) -> None:
+        self._boot_id: int | None = None
+        self._parts: dict[tuple[int, int], bytes] = {}
+
+    def add(self, frame: Frame) -> Description | None:
+        """The description, once it is whole."""
+        if frame.boot_id != self._boot_id:
+            self._boot_id, self._parts = frame.boot_id, {}
+        if frame.kind not in (Kind.IDENTITY, Kind.JOINT, Kind.SENSOR) or not frame.payload:
+            return None
+        first = frame.payload[0]
+        if frame.kind == Kind.IDENTITY and first != PROTOCOL_VERSION:
+            older = "Driftgate" if first > PROTOCOL_VERSION else "the firmware"
+            raise InputError(
+                f"The device speaks protocol {first}, and this release speaks {PROTOCOL_VERSION}. "
+                f"Upgrade {older}."
+            )
+        self._parts[frame.kind, 0 if frame.kind == Kind.IDENTITY else first] = frame.payload
+        try:
+            return self._assemble()
+        except KeyError:
+            return None
+        except (struct.error, IndexError, ValueError) as error:
+            raise RigFault(f"The device's handshake is malformed ({error}). Check its firmware.") from None
+
+    def _assemble(self) -> Description:
+        identity, (name, board) = _unpack(_IDENTITY, self._parts[Kind.IDENTITY, 0])
+        _, joint_count, sensor_count, safe_state, period_us, watchdog_us, ramp_us = identity
+        joints, sensors = {}, {}
+        for index in range(joint_count):
+            values, (joint,) = _unpack(_JOINT, self._parts[Kind.JOINT, index])
+            joints[joint] = DeviceJoint(values[1:3], values[3:5], *values[5:])
+        for index in range(sensor_count):
+            (_, kind, width), (sensor,) = _unpack(_SENSOR, self._parts[Kind.SENSOR, index])
+            sensors[sensor] = DeviceSensor(SENSOR_KINDS[kind], width)
+        if (len(joints), len(sensors)) != (joint_count, sensor_count):
+            raise ValueError("a name is used twice")
+        return Description(
+            name, board, SAFE_STATES[safe_state], period_us, watchdog_us, ramp_us, joints, sensors
+        )
+
+
+def _unpack(numbers: struct.Struct, payload: bytes) -> tuple[tuple[Any, ...], list[str]]:
+    """Fixed numbers, then names that each start with their length."""
+    names, rest = [], payload[numbers.size :]
+    while rest:
+        names.append(rest[1 : 1 + rest[0]].decode())
+        rest = rest[1 + rest[0] :]
+    if not all(name.isprintable() for name in names):
+        raise ValueError("a name is not printable")
+    return numbers.unpack_from(payload), names
+
+
+def check_device(device: Description, spec: RobotSpec) -> None:
+    """Refuse a device that is not `spec`'s robot. It may have extra sensors and extra passive joints."""
+    expected = describe(spec)
+    problems = _differences("", device, expected, skip=("board", "joints", "sensors"))
+    for kind, found, wanted in (
+        ("joint", device.joints, expected.joints),
+        ("sensor", device.sensors, expected.sensors),
+    ):
+        for name in wanted:
+            if name in found:
+                problems += _differences(f"{kind}s.{name}.", found[name], wanted[name])
+            else:
+                problems.append(f"on the device: {unknown(kind, name, found)}")
+    problems += [
+        f"the device drives joint {name!r}, which the robot file lacks."
+        for name in device.actuated
+        if name not in expected.joints
+    ]
+    if problems:
+        raise InputError(
+            f"The device does not match the robot file of {spec.name!r}, so it was not armed:\n  "
+            + "\n  ".join(problems)
+            + "\nBuild the firmware and the bundle from the same robot file."
+        )
+
+
+def _differences(prefix: str, found: Any, wanted: Any, skip: tuple[str, ...] = ()) -> list[str]:
+    pairs = {field.name: (getattr(found, field.name), getattr(wanted, field.name)) for field in fields(found)}
+    return [
+        f"{prefix}{name} is {_show(ours)} in the robot file and {_show(theirs)} on the device."
+        for name, (theirs, ours) in pairs.items()
+        if name not in skip and not _same(theirs, ours)
+    ]
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple):
+        return all(map(_same, a, b))
+    return math.isclose(a, b, rel_tol=1e-6) if isinstance(a, float) else a == b  # float32 on the wire
+
+
+def _show(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_show, value))}]"
+    if isinstance(value, float):
+        return "unlimited" if abs(value) >= NO_LIMIT else f"{value:.7g}"
+    return repr(value)

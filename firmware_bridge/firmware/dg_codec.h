@@ -1,0 +1,54 @@
+/* Frames on a byte stream: COBS(content, CRC-32), then a zero. Numbers are little-endian. */
+#ifndef DG_CODEC_H
+#define DG_CODEC_H
+
+#include "dg_robot.h"
+
+#define DG_LARGER(a, b) ((a) > (b) ? (a) : (b))
+/* A header, the longest of STATE, COMMAND and IDENTITY, and a CRC. */
+#define DG_MAX_FRAME                                                                              \
+    (11 + DG_LARGER(12 + 12 * DG_MAX_JOINTS + 4 * DG_MAX_SENSOR_VALUES, 18 + 2 * DG_MAX_NAME) + 4)
+#define DG_BUFFER_SIZE (2 * (DG_MAX_FRAME + DG_MAX_FRAME / 254 + 2) + 1)
+
+typedef struct {
+    uint8_t frame[DG_MAX_FRAME];
+    size_t size;
+    uint8_t block_left; /* bytes until the next COBS code */
+    bool zero_follows;  /* the block ends in a zero, unless the frame ends first */
+    bool started;
+    bool too_long;
+} dg_decoder;
+
+/* A ring of encoded frames. One that does not fit is dropped whole. */
+typedef struct {
+    uint8_t ring[DG_BUFFER_SIZE];
+    size_t read, committed, write, code_at;
+    uint32_t crc;
+    uint8_t code;
+    bool full;
+} dg_encoder;
+
+typedef enum { DG_NO_FRAME, DG_GOOD_FRAME, DG_DAMAGED_FRAME } dg_decoded;
+
+void dg_decoder_init(dg_decoder *decoder);
+/* After DG_GOOD_FRAME, the first `*size` bytes of `decoder->frame` are the content. */
+dg_decoded dg_decode(dg_decoder *decoder, uint8_t byte, size_t *size);
+
+uint16_t dg_get_u16(const uint8_t *bytes);
+uint32_t dg_get_u32(const uint8_t *bytes);
+float dg_get_f16(const uint8_t *bytes);
+float dg_get_f32(const uint8_t *bytes);
+
+void dg_encoder_init(dg_encoder *encoder);
+void dg_begin_frame(dg_encoder *encoder);
+void dg_put_u8(dg_encoder *encoder, uint8_t value);
+void dg_put_u16(dg_encoder *encoder, uint16_t value);
+void dg_put_u32(dg_encoder *encoder, uint32_t value);
+void dg_put_f32(dg_encoder *encoder, float value);
+void dg_put_name(dg_encoder *encoder, const char *name);
+void dg_end_frame(dg_encoder *encoder);
+/* Whether the longest frame would fit. */
+bool dg_encoder_has_room(const dg_encoder *encoder);
+size_t dg_take_bytes(dg_encoder *encoder, uint8_t *bytes, size_t capacity);
+
+#endif

@@ -1,0 +1,51 @@
+/* The firmware core. A board calls these from one thread, and never from an interrupt:
+ *
+ *     dg_receive(&device, received, count);
+ *     dg_tick(&device, now_us, &readings, torques);
+ *     count = dg_transmit(&device, to_send, room_in_the_uart);
+ */
+#ifndef DG_DEVICE_H
+#define DG_DEVICE_H
+
+#include "dg_codec.h"
+#include "dg_safety.h"
+
+#define DG_PROTOCOL_VERSION 1u
+
+typedef struct {
+    dg_safety safety;
+    dg_decoder decoder;
+    dg_encoder encoder;
+    uint8_t inbox[DG_BUFFER_SIZE];
+    size_t inbox_size;
+    uint32_t boot_id;
+    uint32_t now_us;
+    uint32_t since_state_us;
+    uint32_t answered_us; /* the time of the state that the last command answered */
+    uint32_t delay_us;
+    uint16_t sequence;
+    uint16_t host_sequence;
+    uint16_t damaged_frames;
+    uint16_t refused_frames;
+    uint16_t parts_to_describe;
+} dg_device;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `robot` must outlive the device, and `boot_id` must differ from one boot to the next.
+ * Returns false, and the device must not be used, if the robot does not fit the buffers. */
+bool dg_init(dg_device *device, const dg_robot *robot, uint32_t boot_id, uint32_t now_us);
+/* Queues bytes from the host for the next tick. Returns how many there was room for. */
+size_t dg_receive(dg_device *device, const uint8_t *bytes, size_t count);
+/* Gives one torque for each joint, in N m. `now_us` may wrap, and may equal the last call's. */
+void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *readings, float *torques);
+/* Takes up to `capacity` bytes for the host. Returns how many. */
+size_t dg_transmit(dg_device *device, uint8_t *bytes, size_t capacity);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

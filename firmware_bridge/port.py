@@ -1,0 +1,99 @@
+"""A serial port whose every failure is a RigFault, and the clock that a link waits on."""
+
+import errno
+import os
+import select
+import termios
+import time
+from typing import Protocol
+
+import serial
+from serial.tools import list_ports
+
+from firmware_bridge.errors import InputError, RigFault
+
+DEFAULT_BAUD = 1_000_000
+WRITE_TIMEOUT_S = 0.5
+_READ_BYTES = 4096
+_MAX_READS = 64  # at one go, so that a device that floods the port cannot hold the caller
+
+
+class Clock(Protocol):
+    """Wall time, or a simulation that moves only while the host waits."""
+
+    name: str
+
+    def now(self) -> float:
+        """Seconds from any fixed origin."""
+
+    def wait(self, descriptor: int, timeout_s: float) -> None:
+        """Return when the descriptor may have bytes, or after the timeout."""
+
+
+class WallClock:
+    """Seconds since 1970, at a pace that setting the system's clock does not disturb."""
+
+    name = "wall"
+
+    def __init__(self) -> None:
+        self._origin = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return self._origin + time.monotonic()
+
+    def wait(self, descriptor: int, timeout_s: float) -> None:
+        select.select([descriptor], [], [], timeout_s)
+
+
+class Port:
+    def __init__(self, path: str, baud: int) -> None:
+        self.path = path
+        self.baud = baud
+        if baud <= 0:
+            raise InputError(f"The baud rate must be above 0, not {baud}.")
+        try:
+            self._serial = serial.Serial(path, baud, timeout=0, write_timeout=WRITE_TIMEOUT_S, exclusive=True)
+        except (ValueError, OverflowError) as error:
+            raise InputError(f"{path} cannot run at {baud} baud: {error}. Choose another rate.") from None
+        except (OSError, termios.error) as error:
+            raise RigFault(f"Cannot open {path}: {_why_not_open(error)}") from None
+
+    def fileno(self) -> int:
+        return self._serial.fileno()
+
+    def read(self) -> bytes:
+        """Whatever has arrived. Never waits."""
+        received = b""
+        try:
+            for _ in range(_MAX_READS):
+                if not (chunk := self._serial.read(_READ_BYTES)):
+                    break
+                received += chunk
+        except (OSError, termios.error) as error:
+            raise self._lost(error) from None
+        return received
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._serial.write(data)
+        except (OSError, termios.error) as error:
+            raise self._lost(error) from None
+
+    def close(self) -> None:
+        self._serial.close()
+
+    def _lost(self, error: Exception) -> RigFault:
+        return RigFault(f"The link on {self.path} failed ({error}). Check the cable and the device's power.")
+
+
+def _why_not_open(error: Exception) -> str:
+    code = getattr(error, "errno", None)
+    if code in (errno.EAGAIN, errno.EBUSY):
+        return "another program has it open. Close that program."
+    if code == errno.EACCES:
+        return "permission denied. Run `sudo usermod -aG dialout $USER`, then log in again."
+    present = ", ".join(sorted(port.device for port in list_ports.comports())) or "none"
+    if code == errno.ENOENT:
+        return f"there is no such port. Check the cable and the name. Ports present: {present}."
+    reason = os.strerror(code) if code else "it is not a serial port"
+    return f"{reason}. Ports present: {present}."

@@ -1,0 +1,82 @@
+"""Test robots, and the compiled firmware on a real pty with sensors that a test sets by hand."""
+
+import contextlib
+import os
+import tty
+
+import numpy as np
+
+from firmware_bridge.host_firmware import HostFirmware
+from firmware_bridge.link import Link
+from firmware_bridge.port import Port
+from firmware_bridge.spec import RobotSpec
+
+BOOT_ID = 0x11223344
+TICK_US = 5000
+
+
+def arm_spec(**changes):
+    """Joints a, b and c with motors declared in the opposite order, and a passive joint."""
+    joint = {"range": (-2.0, 2.0), "velocity_limit": 10.0}
+    values = {
+        "name": "arm",
+        "model": "arm.xml",
+        "ramp": 0.1,
+        "joints": {"a": joint, "passive": {}, "b": joint, "c": joint},
+        "actuators": {
+            name: {"mode": "position", "kp": kp, "kd": 0.5, "torque_limit": 8.0}
+            for name, kp in (("c", 30.0), ("b", 20.0), ("a", 10.0))
+        },
+        "sensors": {"imu": {"kind": "orientation", "site": "base"}},
+    }
+    return RobotSpec.model_validate(values | changes)
+
+
+def still_sensors(spec):
+    sensors = {name: np.zeros(width, np.float32) for name, width in spec.sensor_widths.items()}
+    for name, sensor in spec.sensors.items():
+        sensors[name][0] = sensor.kind == "orientation"
+    return sensors
+
+
+class Bench:
+    """Also the link's clock: the firmware ticks only while the host waits."""
+
+    name = "lockstep"
+
+    def __init__(self, spec, board="bench", now_us=0):
+        self.spec, self.now_us = spec, now_us
+        self.firmware = HostFirmware(spec, board, BOOT_ID, now_us)
+        self.sensors = still_sensors(spec)
+        self.torque = None
+        self.heard = b""
+        self.tamper = lambda sent: sent
+        self.device_end, self._host_end = os.openpty()
+        tty.setraw(self._host_end)
+        os.set_blocking(self.device_end, False)
+        self.port = Port(os.ttyname(self._host_end), 1_000_000)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.port.close()
+        os.close(self._host_end)
+        os.close(self.device_end)
+
+    def connect(self, spec=None):
+        return Link(self.port, spec or self.spec, self)
+
+    def now(self):
+        return self.now_us / 1e6
+
+    def wait(self, descriptor=None, timeout_s=None):
+        with contextlib.suppress(BlockingIOError):
+            received = os.read(self.device_end, 4096)
+            self.heard += received
+            self.firmware.receive(received)
+        self.firmware.tick(self.now_us, self.sensors)
+        self.now_us += TICK_US
+        self.torque = self.firmware.tick(self.now_us, self.sensors)
+        if sent := self.firmware.transmit():
+            os.write(self.device_end, self.tamper(sent))
