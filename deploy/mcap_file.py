@@ -1,0 +1,142 @@
+"""JSON messages in an MCAP file: written off the control thread, and read as far as they go."""
+
+import contextlib
+import io
+import json
+import os
+import queue
+import struct
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from mcap.data_stream import ReadDataStream
+from mcap.exceptions import McapError
+from mcap.opcode import Opcode
+from mcap.records import Channel, Chunk, Message
+from mcap.stream_reader import breakup_chunk
+from mcap.writer import CompressionType, Writer
+
+from firmware_bridge.errors import InputError
+
+MAGIC = b"\x89MCAP0\r\n"
+FLUSH_INTERVAL_S = 0.5
+MAX_FILE_BYTES = 4 << 30
+MAX_RECORD_BYTES = 16 << 20
+_RECORD = struct.Struct("<BQ")  # opcode and length
+
+
+class McapSink:
+    """`put` never waits for the disk. If the disk fails, later messages are dropped and `error` says why."""
+
+    def __init__(self, path: Path, schemas: Mapping[str, Mapping[str, Any]], overwrite: bool) -> None:
+        self.error: str | None = None
+        self._path, self._schemas = path, schemas
+        try:
+            self._file = path.open("wb" if overwrite else "xb")
+        except OSError as error:
+            raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
+        self._queue: queue.SimpleQueue[tuple[str, float, Mapping[str, Any]] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
+        self._thread.start()
+
+    def put(self, topic: str, time_s: float, message: Mapping[str, Any]) -> None:
+        """`message` may hold numpy arrays, which must not change afterwards."""
+        if self.error is None:
+            self._queue.put((topic, time_s, message))
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        try:
+            with self._file:
+                self._write()
+        except OSError as error:
+            self.error = f"The recording {self._path} stopped early: {error.strerror}. Free some space."
+
+    def _write(self) -> None:
+        writer = Writer(self._file, compression=CompressionType.NONE)
+        writer.start(library="driftgate")
+        channels = {}
+        for topic, schema in self._schemas.items():
+            name = "driftgate" + topic.replace("/", ".")
+            schema_id = writer.register_schema(name, "jsonschema", json.dumps(schema).encode())
+            channels[topic] = writer.register_channel(topic, "json", schema_id)
+        flush_at = 0.0
+        while True:
+            with contextlib.suppress(queue.Empty):
+                if (item := self._queue.get(timeout=FLUSH_INTERVAL_S / 2)) is None:
+                    break
+                topic, time_ns = item[0], round(item[1] * 1e9)
+                text = json.dumps(item[2], separators=(",", ":"), default=lambda array: array.tolist())
+                writer.add_message(channels[topic], time_ns, text.encode(), time_ns)
+            if time.monotonic() >= flush_at:
+                flush_at = time.monotonic() + FLUSH_INTERVAL_S
+                writer.flush()
+                self._sync()
+        writer.finish()
+        self._sync()
+
+    def _sync(self) -> None:
+        self._file.flush()
+        if self._path.is_file():  # a pipe or a device cannot be synced
+            os.fsync(self._file.fileno())
+
+
+def read_messages(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Each message's topic and content, in the order written. A file that was cut off just ends early."""
+    topics: dict[int, str] = {}
+    try:
+        with path.open("rb") as file:
+            for chunk in _chunks(file, path):
+                for record in breakup_chunk(chunk):
+                    if isinstance(record, Channel):
+                        topics[record.id] = record.topic
+                    elif isinstance(record, Message):
+                        yield topics[record.channel_id], record.data
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of an .mcap file.") from None
+    except (McapError, struct.error, KeyError, ValueError, OverflowError):
+        raise damaged(path, "a record is malformed") from None
+
+
+def _chunks(file: BinaryIO, path: Path) -> Iterator[Chunk]:
+    size = os.fstat(file.fileno()).st_size
+    if file.read(len(MAGIC)) != MAGIC:
+        raise InputError(f"{path} is not an MCAP file. Give a recording made by `run` or `hil run`.")
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Record shorter runs.")
+    file.seek(-len(MAGIC), os.SEEK_END)
+    was_closed = size > len(MAGIC) and file.read() == MAGIC
+    file.seek(len(MAGIC))
+    while len(head := file.read(_RECORD.size)) == _RECORD.size:
+        opcode, length = _RECORD.unpack(head)
+        if opcode == Opcode.DATA_END:
+            return
+        if opcode == 0 or length > size - file.tell():  # a power cut can leave zeros at the end
+            break
+        if length > MAX_RECORD_BYTES:
+            raise damaged(path, f"a record is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
+        content = file.read(length)
+        if opcode == Opcode.CHUNK:
+            if not was_closed and not content.endswith(b"}"):  # as every message does
+                break
+            chunk = Chunk.read(ReadDataStream(io.BytesIO(content)))
+            if chunk.compression:
+                raise InputError(f"{path} is compressed, so Driftgate did not write it. Use the original.")
+            if zlib.crc32(chunk.data) != chunk.uncompressed_crc:
+                raise damaged(path, "a chunk does not match its checksum")
+            yield chunk
+        elif opcode not in (Opcode.HEADER, Opcode.MESSAGE_INDEX):
+            raise damaged(path, f"it has a record of type {opcode} outside a chunk")
+    if was_closed:
+        raise damaged(path, "a record has the wrong length")
+
+
+def damaged(path: Path, how: str) -> InputError:
+    return InputError(f"{path} is damaged or not a Driftgate recording: {how}. Copy or record it again.")

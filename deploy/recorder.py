@@ -1,0 +1,84 @@
+"""Writes down what the host saw and did. It knows nothing that a real robot would not."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from deploy import topics
+from deploy.contract import ScriptedEpisode
+from deploy.controller import Decision
+from deploy.mcap_file import McapSink
+from deploy.robot import Robot
+from firmware_bridge.errors import InputError
+from firmware_bridge.messages import Floats, State
+from firmware_bridge.schema import Schema
+
+COUNTER_INTERVAL_S = 1.0
+
+
+class Recorder:
+    """With no path it records nothing. A failing disk never stops the robot: `finish` reports it."""
+
+    def __init__(
+        self, path: Path | None, overwrite: bool, robot: Robot, run: topics.Run, notify: Callable[[str], None]
+    ) -> None:
+        self._robot, self._notify = robot, notify
+        schemas = topics.json_schemas(robot.spec, list(robot.counters))
+        self._sink = None if path is None else McapSink(path, schemas, overwrite)
+        self._counters_due = 0.0
+        self._warned = False
+        self._put_record(topics.RUN, run)
+
+    def start_episode(self, script: ScriptedEpisode, explore: bool) -> None:
+        self._put_record(topics.EPISODE_START, topics.EpisodeStart(script=script, explore=explore))
+
+    def reading(self, state: State, goal: Floats, host_time: float) -> None:
+        message = {
+            "device_time": state.time,
+            "host_time": host_time,
+            "sensors": state.sensors,
+            "goal": goal,
+            "torque": state.torque,
+        }
+        if not math.isnan(state.delay):  # JSON has no NaN
+            message["delay"] = state.delay
+        self._put(topics.READING, message)
+        if host_time >= self._counters_due:
+            self._counters_due = host_time + COUNTER_INTERVAL_S
+            self._put(topics.LINK, {"counters": self._robot.counters})
+
+    def command(self, decision: Decision, sent: Floats) -> None:
+        message = {
+            "host_time": self._robot.now(),
+            "action": decision.action,
+            "noise": decision.noise,
+            "log_prob": decision.log_prob,
+            "policy_command": decision.command,
+            "sent": sent,
+        }
+        self._put(topics.COMMAND, message)
+
+    def end_episode(self, end: topics.End, steps: int) -> None:
+        self._put_record(topics.EPISODE_END, topics.EpisodeEnd(end=end, steps=steps))
+
+    def event(self, kind: str, text: str) -> None:
+        self._put(topics.EVENT, {"host_time": self._robot.now(), "kind": kind, "text": text})
+
+    def finish(self, complete: bool, rig_fault: str | None = None) -> None:
+        self._put(topics.LINK, {"counters": self._robot.counters})
+        self._put_record(topics.RUN_END, topics.RunEnd(complete=complete, rig_fault=rig_fault))
+        if self._sink:
+            self._sink.close()
+            if self._sink.error and complete:  # otherwise a more urgent error is on its way
+                raise InputError(self._sink.error)
+
+    def _put_record(self, topic: str, record: Schema) -> None:
+        self._put(topic, record.model_dump(mode="json", exclude_none=True))
+
+    def _put(self, topic: str, message: Mapping[str, Any]) -> None:
+        if self._sink:
+            self._sink.put(topic, self._robot.now(), message)
+            if self._sink.error and not self._warned:
+                self._warned = True
+                self._notify(self._sink.error)

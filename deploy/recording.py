@@ -1,0 +1,155 @@
+"""A recording, read back into arrays."""
+
+import json
+import math
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deploy import topics
+from deploy.contract import ScriptedEpisode
+from deploy.engine import Floats
+from deploy.mcap_file import damaged, read_messages
+from deploy.robot import Realness
+from firmware_bridge.schema import check_format, load_json, parse
+from firmware_bridge.spec import RobotSpec
+
+
+@dataclass(frozen=True)
+class RecordedEpisode:
+    """T steps lie between T + 1 readings. Command t answers reading t."""
+
+    script: ScriptedEpisode
+    explore: bool
+    end: topics.End
+    sensors: dict[str, Floats]  # [T + 1, width]
+    goal: Floats  # [T + 1, goals]
+    action: Floats  # [T, actuators], the mean
+    command: Floats  # [T, actuators], as sent
+    noise: Floats  # [T, actuators]
+    log_prob: Floats  # [T]
+    device_time: NDArray[np.float64]  # [T + 1], s
+    delay: NDArray[np.float64]  # [T + 1], s; NaN where unknown
+
+
+@dataclass
+class Recording:
+    robot: RobotSpec
+    bundle_digest: str
+    realness: Realness
+    complete: bool = False  # the run did all that was planned: no kill, Ctrl-C or rig fault
+    rig_fault: str | None = None
+    counters: dict[str, int] = field(default_factory=dict)
+    events: list[topics.Event] = field(default_factory=list)
+    episodes: list[RecordedEpisode] = field(default_factory=list)
+
+
+class _OpenEpisode:
+    """Collects rows. A message of the wrong shape raises one of `_MALFORMED`."""
+
+    def __init__(self, start: topics.EpisodeStart, robot: RobotSpec) -> None:
+        self._start = start
+        self._sensor_widths, self._motors = robot.sensor_widths, len(robot.actuators)
+        self._columns: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._readings = self._commands = 0
+
+    def add_reading(self, message: Any) -> None:
+        if self._readings != self._commands:
+            raise ValueError("a command is missing")
+        for name, width in self._sensor_widths.items():
+            self._add(f"sensors.{name}", message["sensors"][name], width)
+        self._add("goal", message["goal"], len(self._start.script.goal))
+        self._add("device_time", [message["device_time"]], 1)
+        self._columns["delay"].append(message.get("delay", math.nan))
+        self._readings += 1
+
+    def add_command(self, message: Any) -> None:
+        if self._readings != self._commands + 1:
+            raise ValueError("a reading is missing")
+        for name in ("action", "sent", "noise"):
+            self._add(name, message[name], self._motors)
+        self._add("log_prob", [message["log_prob"]], 1)
+        self._commands += 1
+
+    def close(self, end: topics.End) -> list[RecordedEpisode]:
+        """Empty if it has no reading. A last command whose outcome was never read is left out."""
+        if not self._readings:
+            return []
+        rows, steps = self._readings, self._readings - 1
+        widths = self._sensor_widths
+        episode = RecordedEpisode(
+            script=self._start.script,
+            explore=self._start.explore,
+            end=end,
+            sensors={name: self._table(f"sensors.{name}", rows, widths[name]) for name in widths},
+            goal=self._table("goal", rows, len(self._start.script.goal)),
+            action=self._table("action", steps, self._motors),
+            command=self._table("sent", steps, self._motors),
+            noise=self._table("noise", steps, self._motors),
+            log_prob=self._table("log_prob", steps, 1)[:, 0],
+            device_time=np.array(self._columns["device_time"]),
+            delay=np.array(self._columns["delay"]),
+        )
+        return [episode]
+
+    def _add(self, name: str, values: list[float], width: int) -> None:
+        if len(values) != width or not all(map(math.isfinite, values)):
+            raise ValueError(f"{name} must hold {width} finite numbers")
+        self._columns[name].extend(values)
+
+    def _table(self, name: str, rows: int, width: int) -> Floats:
+        return np.array(self._columns[name][: rows * width], np.float32).reshape(rows, width)
+
+
+_MALFORMED = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
+
+
+def read_recording(path: Path) -> Recording:
+    """Read all that the file holds, even if it was cut off."""
+    messages = read_messages(path)
+    topic, content = next(messages, ("", b""))
+    if topic != topics.RUN:
+        raise damaged(path, f"it does not start with a {topics.RUN} message")
+    header = load_json(content, path)
+    check_format(header.get("format"), topics.RECORDING_FORMAT, "recording", path)
+    run = parse(topics.Run, header, path)
+    recording = Recording(run.robot, run.bundle_digest, run.realness)
+    episode: _OpenEpisode | None = None
+    for topic, content in messages:
+        try:
+            episode = _take(topic, json.loads(content), recording, episode, f"{path}: {topic}")
+        except _MALFORMED as error:
+            raise damaged(path, f"a {topic} message is malformed ({error})") from None
+    if episode:
+        recording.episodes += episode.close("cut_off")
+    return recording
+
+
+def _take(
+    topic: str, message: Any, recording: Recording, episode: _OpenEpisode | None, source: str
+) -> _OpenEpisode | None:
+    """Returns the episode that is open after this message."""
+    if topic == topics.EVENT:
+        recording.events.append(parse(topics.Event, message, source))
+    elif topic == topics.LINK:
+        recording.counters = parse(topics.LinkCounters, message, source).counters
+    elif episode and topic == topics.READING:
+        episode.add_reading(message)
+    elif episode and topic == topics.COMMAND:
+        episode.add_command(message)
+    elif episode and topic == topics.EPISODE_END:
+        recording.episodes += episode.close(parse(topics.EpisodeEnd, message, source).end)
+        return None
+    elif not episode and topic == topics.EPISODE_START:
+        return _OpenEpisode(parse(topics.EpisodeStart, message, source), recording.robot)
+    elif not episode and topic == topics.RUN_END:
+        end = parse(topics.RunEnd, message, source)
+        recording.complete, recording.rig_fault = end.complete, end.rig_fault
+    else:
+        raise ValueError("it is out of place")
+    return episode

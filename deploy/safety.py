@@ -1,0 +1,127 @@
+"""The host's safety layer: the only way to the motors. The firmware checks everything again."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from deploy.robot import Robot
+from firmware_bridge.errors import RigFault
+from firmware_bridge.messages import FaultCause, Floats, Mode, State
+from firmware_bridge.spec import RobotSpec
+
+QUATERNION_TOLERANCE = 0.1  # on its length
+SPARE_TIME_S = 1.0  # for a change of mode to show, beyond the longest delay that the firmware accepts
+
+
+class SafetyLayer:
+    """`note(kind, text)` hears what it did. `check_interrupt` runs before each read, and may raise."""
+
+    def __init__(
+        self, robot: Robot, note: Callable[[str, str], None], check_interrupt: Callable[[], None]
+    ) -> None:
+        self._robot, self._note, self._check_interrupt = robot, note, check_interrupt
+        spec = self._spec = robot.spec
+        self._names = spec.actuated
+        self._low, self._high = np.array([_limits(spec, name) for name in self._names], np.float32).T
+        self._joints = [list(spec.joints).index(name) for name in self._names]
+        self._is_position = np.array([spec.actuators[name].mode == "position" for name in self._names])
+        self._patience_s = 3 * spec.watchdog + SPARE_TIME_S
+        self._armed = False
+        self._was_clamped = np.zeros(len(self._names), bool)
+
+    def read(self) -> State:
+        """The newest state, fit to give to a policy. Its `fault`, while armed, can only be a limit."""
+        self._check_interrupt()
+        state = self._robot.read()
+        if self._armed and state.mode != Mode.ARMED and not state.fault.is_limit:
+            cause = state.fault_text or "it was disarmed from elsewhere"
+            raise RigFault(f"The firmware stopped the robot ({cause}). {_advice(state)}")
+        self._check_sensors(state)
+        return state
+
+    def send(self, command: Floats) -> Floats:
+        """Returns what was sent, which is `command` within the robot's limits."""
+        if not (finite := np.isfinite(command)).all():
+            bad = np.argmin(finite)
+            raise RigFault(
+                f"Refused the command {command[bad]} for joint {self._names[bad]!r}, and stopped the "
+                "robot. Check the policy with `driftgate verify`."
+            )
+        sent = np.clip(command, self._low, self._high).astype(np.float32, copy=False)
+        self._robot.command(sent)
+        clamped = sent != command
+        for index in np.flatnonzero(clamped & ~self._was_clamped):  # once for each spell
+            self._note("clamped", f"joint {self._names[index]!r}: {command[index]:g} became {sent[index]:g}")
+        self._was_clamped = clamped
+        return sent
+
+    @contextlib.contextmanager
+    def armed(self) -> Iterator[State]:
+        """Arm and ramp, give the first state at full gain or at a limit fault, and always disarm after."""
+        try:
+            yield self._arm()
+        except BaseException:
+            # If the link is dead, the watchdog does this job, and the first error is the one to report.
+            with contextlib.suppress(RigFault):
+                self.disarm()
+            raise
+        self.disarm()
+
+    def disarm(self) -> None:
+        """Disarm, clear any fault, and wait until the device says so."""
+        self._armed = False
+        self._robot.disarm()
+        first = state = self._robot.read()
+        while not state.mode.can_arm:
+            if state.time - first.time > self._patience_s:
+                raise RigFault("The device does not disarm. Cut the motors' power, and check the link to it.")
+            self._robot.disarm()
+            state = self._robot.read()
+
+    def _arm(self) -> State:
+        first = state = self.read()
+        pose = np.clip(state.sensors["joint_pos"][self._joints], self._low, self._high)
+        hold = np.where(self._is_position, pose, np.float32(0))
+        timeout_s = self._spec.ramp_ticks * self._spec.period + self._patience_s
+        while not state.ramped and not state.fault.is_limit:
+            if state.time - first.time > timeout_s:
+                raise RigFault(
+                    f"The device did not arm in {timeout_s:g} s. It ignores requests that take over "
+                    f"{3 * self._spec.watchdog:g} s (three watchdog times) to arrive. Check the link's delay."
+                )
+            if not self._armed:
+                self._robot.arm()
+            # Sent before the arming shows, or a delayed link would starve the watchdog.
+            self.send(hold)
+            state = self.read()
+            self._armed = not state.mode.can_arm
+        return state
+
+    def _check_sensors(self, state: State) -> None:
+        for name, values in state.sensors.items():
+            sensor = self._spec.sensors.get(name)
+            if not (finite := np.isfinite(values)).all():
+                where = "" if sensor else f" at joint {list(self._spec.joints)[np.argmin(finite)]!r}"
+                raise RigFault(f"Sensor {name!r} gave a non-finite reading{where}. Check it and its wiring.")
+            if sensor and sensor.kind == "orientation":
+                length = math.hypot(*values)
+                if abs(length - 1) > QUATERNION_TOLERANCE:
+                    raise RigFault(
+                        f"Sensor {name!r} gave a quaternion of length {length:.3g}, not 1. "
+                        "Check that the IMU is connected and has started."
+                    )
+
+
+def _limits(spec: RobotSpec, name: str) -> tuple[float, float]:
+    actuator = spec.actuators[name]
+    if actuator.mode == "torque":
+        return -actuator.torque_limit, actuator.torque_limit
+    return spec.joints[name].range or (-math.inf, math.inf)
+
+
+def _advice(state: State) -> str:
+    if state.fault == FaultCause.WATCHDOG:
+        return "The host or the link was too slow: close other programs, and check the cable."
+    return "Check the device and its wiring."

@@ -1,0 +1,89 @@
+"""The reset of a robot that we cannot move: ask a person, and wait until it is where training started."""
+
+import math
+import select
+import sys
+from collections.abc import Callable, Mapping
+
+from deploy.contract import ScriptedEpisode
+from deploy.safety import SafetyLayer
+from firmware_bridge.errors import RigFault
+from firmware_bridge.messages import State
+from firmware_bridge.spec import RobotSpec
+
+TOLERANCE = 0.1  # rad or m outside the start range; less on a joint with a short range
+TOLERANCE_SHARE = 0.05  # of the joint's range
+SETTLE_S = 0.3  # so that a joint swinging through the start does not count
+TIMEOUT_S = 30.0
+
+
+class StartPose:
+    def __init__(
+        self,
+        spec: RobotSpec,
+        start_ranges: Mapping[str, tuple[float, float]],
+        simulated: bool,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._spec, self._ranges, self._simulated, self._notify = spec, start_ranges, simulated, notify
+
+    def __call__(self, script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
+        if not self._simulated:  # a simulated body resets itself
+            if sys.stdin is not None and sys.stdin.isatty():
+                self._ask(script, safety, limit)
+            elif limit:
+                raise RigFault(
+                    f"The firmware stopped the robot ({limit}), and nobody is here to allow another "
+                    "episode. Check the robot, then run again from a terminal."
+                )
+        self._wait_for_pose(safety)
+
+    def _ask(self, script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
+        # The robot is read all along: a backlog would hide its present pose, and a pulled cable.
+        while _typed():  # a key pressed before the question is no answer to it
+            _read_answer()
+        pose = ", ".join(f"{name} = {position:.2f}" for name, position in script.start.items())
+        warning = f"The firmware stopped the robot ({limit}). Check it. " if limit else ""
+        self._notify(f"{warning}Put the robot at its start ({pose}), stand clear, and press Enter to arm.")
+        while not _typed():
+            safety.read()
+        _read_answer()
+
+    def _wait_for_pose(self, safety: SafetyLayer) -> None:
+        state = safety.read()
+        began = last_away = state.time
+        told = False
+        while state.time - last_away < SETTLE_S:
+            state = safety.read()
+            if away := self._find_away(state):
+                last_away = state.time
+                if state.time - began > TIMEOUT_S:
+                    raise RigFault(f"Not armed: after {TIMEOUT_S:g} s, {away}. Move it, or check its zero.")
+                if not told:
+                    self._notify(f"Waiting to arm: {away}.")
+                    told = True
+
+    def _find_away(self, state: State) -> str:
+        for (name, joint), position in zip(
+            self._spec.joints.items(), state.sensors["joint_pos"], strict=True
+        ):
+            low, high = self._ranges.get(name, (joint.home, joint.home))
+            offset, tolerance = float(position) - (low + high) / 2, TOLERANCE
+            if joint.range:
+                tolerance = min(TOLERANCE, TOLERANCE_SHARE * (joint.range[1] - joint.range[0]))
+            else:
+                offset = math.remainder(offset, math.tau)
+            if abs(offset) > (high - low) / 2 + tolerance:
+                return (
+                    f"joint {name!r} is at {position:.3f}, and the policy starts in [{low:.3f}, {high:.3f}]"
+                )
+        return ""
+
+
+def _typed() -> bool:
+    return bool(select.select([sys.stdin], [], [], 0)[0])
+
+
+def _read_answer() -> None:
+    if not sys.stdin.readline():  # Ctrl-D, or the terminal closed
+        raise KeyboardInterrupt

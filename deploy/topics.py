@@ -1,0 +1,90 @@
+"""The messages of a recording. docs/running.md describes them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from deploy.contract import ScriptedEpisode
+from deploy.robot import Realness
+from firmware_bridge.schema import Schema
+from firmware_bridge.spec import RobotSpec
+
+RECORDING_FORMAT = 1
+
+RUN = "/run"
+EPISODE_START = "/episode/start"
+READING = "/reading"
+COMMAND = "/command"
+EPISODE_END = "/episode/end"
+EVENT = "/event"
+LINK = "/link"
+RUN_END = "/run/end"
+
+End = Literal["timeout", "terminated", "limit", "interrupted", "rig_fault", "cut_off"]
+
+
+class Run(Schema):
+    format: int = RECORDING_FORMAT
+    robot: RobotSpec
+    bundle_digest: str
+    realness: Realness
+
+
+class EpisodeStart(Schema):
+    script: ScriptedEpisode
+    explore: bool
+
+
+class EpisodeEnd(Schema):
+    end: End
+    steps: Annotated[int, Field(ge=0)]
+
+
+class Event(Schema):
+    host_time: float  # s
+    kind: str
+    text: str
+
+
+class LinkCounters(Schema):
+    counters: dict[str, int]
+
+
+class RunEnd(Schema):
+    complete: bool
+    rig_fault: str | None = None
+
+
+def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, Any]]:
+    """Written out, as Foxglove reads neither the references nor the unions in pydantic's schemas."""
+    number, integer, text, flag = ({"type": name} for name in ("number", "integer", "string", "boolean"))
+    vector = {"type": "array", "items": number}
+
+    def record(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "object", "properties": fields}
+
+    script = record({"start": record(dict.fromkeys(spec.joints, number)), "goal": vector, "steps": integer})
+    topics: dict[str, dict[str, Any]] = {
+        RUN: {
+            "format": integer,
+            "robot": record({"name": text, "rate": number}),
+            "bundle_digest": text,
+            "realness": record(dict.fromkeys(Realness.model_fields, text)),
+        },
+        EPISODE_START: {"script": script, "explore": flag},
+        READING: {
+            **dict.fromkeys(("device_time", "host_time", "delay"), number),
+            "sensors": record(dict.fromkeys(spec.sensor_widths, vector)),
+            "goal": vector,
+            "torque": vector,
+        },
+        COMMAND: {
+            **dict.fromkeys(("host_time", "log_prob"), number),
+            **dict.fromkeys(("action", "noise", "policy_command", "sent"), vector),
+        },
+        EPISODE_END: {"end": text, "steps": integer},
+        EVENT: {"host_time": number, "kind": text, "text": text},
+        LINK: {"counters": record(dict.fromkeys(counters, integer))},
+        RUN_END: {"complete": flag, "rig_fault": text},
+    }
+    return {topic: record(fields) for topic, fields in topics.items()}

@@ -1,0 +1,116 @@
+"""A host in its own process is killed or interrupted. The firmware's clock waits for it."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+import tty
+from contextlib import contextmanager
+
+import pytest
+from firmware_bench import BOOT_ID, TICK_US, arm_spec, still_sensors
+from toy_bundle import toy_bundle
+
+from deploy.bundle import write_bundle
+from deploy.recording import read_recording
+from firmware_bridge.codec import Frame, Kind, encode
+from firmware_bridge.errors import InputError
+from firmware_bridge.host_firmware import HostFirmware
+from firmware_bridge.messages import Mode
+
+HOST = """
+import sys
+from pathlib import Path
+from deploy.bundle import read_bundle
+from deploy.session import run_on_port
+try:
+    run_on_port(read_bundle(Path(sys.argv[1])), sys.argv[2], record=Path(sys.argv[3]), notify=print)
+except KeyboardInterrupt:
+    sys.exit(130 if {"torch", "mujoco"}.isdisjoint(sys.modules) else 1)
+"""
+SPEC = arm_spec(watchdog=2.0)  # a long one also makes the host patient with a busy test machine
+
+
+class Device:
+    def __init__(self, descriptor):
+        self.descriptor, self.now_us = descriptor, 0
+        self.firmware, self.sensors = HostFirmware(SPEC, "bench", BOOT_ID), still_sensors(SPEC)
+
+    def tick(self):
+        self.now_us += TICK_US
+        self.torque = self.firmware.tick(self.now_us, self.sensors)
+        return self.firmware.transmit()
+
+    def play_until(self, done):
+        give_up = time.monotonic() + 120
+        while not done():
+            assert time.monotonic() < give_up
+            if sent := self.tick():
+                os.write(self.descriptor, sent)
+                patience = 0.5 if self.firmware.mode == Mode.ARMED else 0.02
+                if select.select([self.descriptor], [], [], patience)[0]:
+                    self.firmware.receive(os.read(self.descriptor, 4096))
+                time.sleep(0.002)
+
+
+def steps_on_disk(path):
+    try:
+        return sum(len(episode.command) for episode in read_recording(path).episodes)
+    except InputError:
+        return 0
+
+
+@contextmanager
+def host_mid_run(folder):
+    write_bundle(toy_bundle(SPEC, offset=0.5, steps=10**6), folder / "toy.dgate")
+    device_end, host_end = os.openpty()
+    tty.setraw(host_end)
+    device, path = Device(device_end), folder / "run.mcap"
+    arguments = [folder / "toy.dgate", os.ttyname(host_end), path]
+    with subprocess.Popen([sys.executable, "-c", HOST, *arguments], stdin=subprocess.DEVNULL) as host:
+        try:
+            select.select([device_end], [], [], 60)
+            device.play_until(lambda: host.poll() is not None or steps_on_disk(path) > 5)
+            assert device.torque.all()
+            yield host, device, path
+        finally:
+            host.kill()
+            os.close(device_end)
+            os.close(host_end)
+
+
+def test_a_killed_host_leaves_the_firmware_safe_within_its_timeout(tmp_path):
+    with host_mid_run(tmp_path) as (host, device, path):
+        host.kill()
+        host.wait()
+        for _ in range(round(SPEC.watchdog * 1e6) // TICK_US + 2):
+            device.firmware.receive(encode(Frame(Kind.HELLO, 0, 0, 0)))
+            device.tick()
+        assert device.firmware.fault_text.startswith("watchdog")
+
+        for sequence, kind in enumerate([Kind.HELLO, Kind.ARM, Kind.COMMAND] * 20):
+            payload = bytes(36) if kind == Kind.COMMAND else b""
+            device.firmware.receive(encode(Frame(kind, sequence, BOOT_ID, device.now_us, payload)))
+            device.tick()
+            assert device.firmware.mode == Mode.FAULTED and not device.torque.any()
+    recording = read_recording(path)
+    assert (recording.complete, recording.episodes[0].end) == (False, "cut_off")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_disarms_and_finishes_the_recording(tmp_path, number):
+    with host_mid_run(tmp_path) as (host, device, path):
+        host.send_signal(number)
+        host.send_signal(number)
+        device.play_until(lambda: device.firmware.mode != Mode.ARMED)
+        assert device.firmware.mode == Mode.DISARMED and not device.torque.any()
+        device.play_until(lambda: path.read_bytes().endswith(b"MCAP0\r\n"))
+        assert host.wait(60) == 130
+    recording = read_recording(path)
+    assert (recording.complete, recording.rig_fault, recording.episodes[0].end) == (
+        False,
+        None,
+        "interrupted",
+    )

@@ -1,0 +1,115 @@
+"""Recordings that are old, cut off, damaged or something else."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mcap.reader import make_reader
+from mcap.writer import CompressionType, Writer
+
+from deploy.mcap_file import McapSink, read_messages
+from deploy.recording import read_recording
+from firmware_bridge.errors import InputError
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "recording-format-1.mcap"
+
+
+def rewrite(path, change=lambda topic, message: message):
+    """The sample, with each message in a chunk of its own."""
+    with path.open("wb") as file:
+        writer = Writer(file, chunk_size=1, compression=CompressionType.NONE)
+        writer.start()
+        for topic, content in read_messages(SAMPLE):
+            channel = writer.register_channel(topic, "json", 0)
+            writer.add_message(channel, 0, json.dumps(change(topic, json.loads(content))).encode(), 0)
+        writer.finish()
+    return path
+
+
+def test_the_stored_sample_still_opens():
+    recording = read_recording(SAMPLE)
+    assert (recording.robot.name, recording.complete, recording.realness.clock) == ("arm", True, "lockstep")
+    assert [episode.end for episode in recording.episodes] == ["timeout", "timeout"]
+    episode = recording.episodes[1]
+    assert episode.explore and episode.sensors["joint_pos"].shape == (5, 4)
+    assert episode.action[:, 0].tolist() == [0.0, 0.125, 0.25, 0.375]
+    np.testing.assert_allclose(episode.command, episode.action + 0.25 * episode.noise, atol=1e-6)
+
+
+def test_the_reference_reader_finds_indexed_json_whose_fields_are_in_its_schema():
+    with SAMPLE.open("rb") as file:
+        reader = make_reader(file, validate_crcs=True)
+        messages = list(reader.iter_messages())
+        assert len(messages) == reader.get_summary().statistics.message_count > 20
+    for schema, channel, message in messages:
+        assert (schema.encoding, channel.message_encoding) == ("jsonschema", "json")
+        assert json.loads(message.data).keys() <= json.loads(schema.data)["properties"].keys()
+
+
+@pytest.mark.parametrize("padding", [b"", bytes(4096)])
+def test_a_cut_file_opens_up_to_what_it_holds(tmp_path, padding):
+    whole = rewrite(tmp_path / "whole.mcap").read_bytes()
+    expected = read_recording(SAMPLE).episodes
+    first, last = whole.index(b"/episode/start"), whole.index(b'{"complete"')
+    lengths = set()
+    for size in range(first, last, 41):
+        (tmp_path / "cut.mcap").write_bytes(whole[:size] + padding)
+        recording = read_recording(tmp_path / "cut.mcap")
+        assert not recording.complete
+        for found, full in zip(recording.episodes, expected, strict=False):
+            steps = len(found.command)
+            assert found.end == "cut_off" or steps == 4
+            assert (found.command == full.command[:steps]).all() and len(found.goal) == steps + 1
+            lengths.add(steps)
+    assert lengths == {0, 1, 2, 3, 4}
+
+
+def test_a_flipped_bit_is_refused_or_harmless(tmp_path):
+    whole, rng, refused = SAMPLE.read_bytes(), random.Random(0), 0
+    expected = read_recording(SAMPLE).episodes[1].command.tolist()
+    for place in [*range(120), *rng.sample(range(len(whole)), 200)]:
+        altered = bytearray(whole)
+        altered[place] ^= 1 << rng.randrange(8)
+        (tmp_path / "altered.mcap").write_bytes(altered)
+        try:
+            assert read_recording(tmp_path / "altered.mcap").episodes[1].command.tolist() == expected
+        except InputError:
+            refused += 1
+    assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("topic", "fields", "message"),
+    [
+        ("/run", {"format": 2, "novelty": 1}, "recording format 2"),
+        ("/reading", {"goal": [1, 2]}, "goal must hold 1 finite"),
+        ("/reading", {"sensors": None}, "malformed"),
+        ("/command", {"sent": [float("nan")] * 3}, "sent must hold 3 finite"),
+        ("/episode/end", {"end": "fine"}, "/episode/end: end"),
+    ],
+)
+def test_bad_messages_are_named(tmp_path, topic, fields, message):
+    path = rewrite(tmp_path / "bad.mcap", lambda at, content: content | fields if at == topic else content)
+    with pytest.raises(InputError, match=message):
+        read_recording(path)
+
+
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "empty").touch()
+    (tmp_path / "magic").write_bytes(SAMPLE.read_bytes()[:8])
+    for name, message in (("empty", "not an MCAP"), ("magic", "/run"), ("absent", "Cannot"), (".", "Cannot")):
+        with pytest.raises(InputError, match=message):
+            read_recording(tmp_path / name)
+
+
+def test_a_full_disk_is_reported_and_raises_nothing_in_the_caller(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    sink = McapSink(tmp_path / "run.mcap", {"/x": {}}, overwrite=False)
+    sink.put("/x", 0.0, {})
+    sink.close()
+    assert "No space left" in sink.error
