@@ -1,0 +1,87 @@
+"""Runs a bundle's script on a simulated rig, through the same host code that drives a real robot."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from deploy.bundle import Bundle
+from deploy.contract import ScriptedEpisode
+from deploy.controller import Controller
+from deploy.robot import SerialRobot
+from deploy.session import RunSummary, plan_episodes, run_episodes
+from firmware_bridge.files import refuse_existing
+from firmware_bridge.port import Port, WallClock
+from hil.faults import Fault
+from hil.rig import Rig
+from hil.wire import Wire, pty_wire
+from sim_train.scene import scene_of
+
+PTY_BAUD = 4_000_000  # a pty ignores its rate, and this one admits every robot that any cable could carry
+
+
+class LockstepClock:
+    """The rig moves only while the host waits, so the host's own speed changes nothing."""
+
+    name = "lockstep"
+
+    def __init__(self, rig: Rig, wire: Wire) -> None:
+        self._rig, self._wire = rig, wire
+
+    def now(self) -> float:
+        return self._rig.time
+
+    def wait(self, descriptor: int, timeout_s: float) -> None:
+        deadline = self._rig.time + timeout_s
+        self._rig.receive(self._wire.read())
+        while not (sent := self._rig.step()) and self._rig.time < deadline:
+            pass
+        self._wire.write(sent)
+
+
+class RealTimeClock(WallClock):
+    """The rig follows the wall clock, and catches up on the time that the host took: that becomes delay."""
+
+    def __init__(self, rig: Rig, wire: Wire) -> None:
+        super().__init__()
+        self._rig, self._wire = rig, wire
+        self._rig_started = self.now() - rig.time
+
+    def wait(self, descriptor: int, timeout_s: float) -> None:
+        rig, began = self._rig, self.now() - self._rig_started
+        rig.receive(self._wire.read(), sent_at=began)
+        sent = b""
+        while rig.time + rig.timestep <= began or (not sent and rig.time < began + timeout_s):
+            time.sleep(max(0.0, self._rig_started + rig.time + rig.timestep - self.now()))
+            sent += rig.step()
+        self._wire.write(sent)
+
+
+def record_on_rig(
+    bundle: Bundle,
+    physics: str,
+    path: Path,
+    *,
+    episodes: int,
+    seed: int = 0,
+    explore: bool = False,
+    faults: Sequence[Fault] = (),
+    drawn: bool = False,
+    realtime: bool = False,
+    overwrite: bool = False,
+    notify: Callable[[str], None] = lambda _: None,
+) -> RunSummary:
+    """Record the script's first `episodes`. In lockstep, the same seed gives the same messages."""
+    spec = bundle.contract.robot
+    planned = plan_episodes(bundle.script, spec.rate, episodes)
+    refuse_existing(path, overwrite)
+    controller = Controller(bundle, "cpu", explore, seed)
+    rig = Rig(scene_of(bundle), physics, faults=faults, drawn=drawn, seed=seed)
+
+    def reset(script: ScriptedEpisode, *_: object) -> None:
+        rig.reset(script.start)
+
+    with pty_wire() as wire, closing(Port(wire.path, PTY_BAUD)) as port:
+        clock = RealTimeClock(rig, wire) if realtime else LockstepClock(rig, wire)
+        robot = SerialRobot(port, spec, clock)
+        return run_episodes(bundle, robot, controller, planned, reset, path, overwrite, notify)

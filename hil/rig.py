@@ -1,0 +1,90 @@
+"""A simulated robot: the C firmware driving a plant. Bytes go in and out as they would on a cable."""
+
+import random
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from firmware_bridge.description import SIMULATED
+from firmware_bridge.errors import InputError
+from firmware_bridge.host_firmware import HostFirmware
+from hil.faults import Fault, apply_faults
+from sim_train.plant import Plant
+from sim_train.scene import Scene
+
+MAX_SEED = 2**63 - 1
+
+
+class Rig:
+    """The nominal robot, or one drawn from the training ranges. Time moves only in `step`.
+
+    From a reset until the firmware is armed, the body is held still, as a person would hold it.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        physics: str,
+        *,
+        faults: Sequence[Fault] = (),
+        drawn: bool = False,
+        seed: int = 0,
+        boot_id: int | None = None,
+    ) -> None:
+        if not 0 <= seed <= MAX_SEED:
+            raise InputError(f"The seed must be from 0 to {MAX_SEED}, not {seed}.")
+        scene = scene.for_rig()
+        self._joints, self._substeps = scene.robot.joints, scene.substeps
+        if boot_id is None:
+            boot_id = random.Random(seed).getrandbits(32)
+        self.firmware = HostFirmware(scene.robot, SIMULATED + physics, boot_id)
+        self.plant = Plant(scene, physics, seed=seed)
+        if drawn:
+            self.plant.parameters.draw(self.plant.everyone, self.plant.generator)
+        apply_faults(faults, self.plant.parameters, scene.robot)
+        self.timestep = self.plant.timestep
+        self._delay_substeps = int(torch.round(self.plant.parameters["delay"] / self.timestep))
+        self._in_flight: deque[tuple[int, bytes]] = deque()
+        self._substep = 0
+        self.reset({})
+
+    @property
+    def time(self) -> float:
+        return self._substep * self.timestep
+
+    def reset(self, start: Mapping[str, float]) -> None:
+        """Put the body at rest at `start`. Joints that it does not name go home."""
+        position = [start.get(name, joint.home) for name, joint in self._joints.items()]
+        self.plant.reset(self.plant.everyone, torch.tensor([position]))
+        self._held = True
+        self._sense()
+
+    def receive(self, received: bytes, sent_at: float | None = None) -> None:
+        """Bytes that the host sent at `sent_at` on the rig's clock, or now. The robot's delay holds them."""
+        if received:
+            substep = self._substep if sent_at is None else round(sent_at / self.timestep)
+            self._in_flight.append((substep + self._delay_substeps, received))
+
+    def step(self) -> bytes:
+        """Advance one physics step, and return what the firmware sent."""
+        while self._in_flight and self._in_flight[0][0] <= self._substep:
+            self.firmware.receive(self._in_flight.popleft()[1])
+            # Again at the same time, so that with no delay a command acts from the state that it answers.
+            self._tick()
+        self._held = self._held and self.firmware.mode.can_arm
+        if not self._held:
+            self.plant.step(torch.from_numpy(self._torque)[None])
+        self._substep += 1
+        self._sense()
+        return self.firmware.transmit()
+
+    def _sense(self) -> None:
+        readings = self.plant.measure(self.plant.truth())
+        self._sensors = {name: values.numpy()[0] for name, values in readings.items()}
+        self._tick()
+
+    def _tick(self) -> None:
+        # Counted in the firmware's whole-microsecond periods, so every state falls on a physics step.
+        now_us = self._substep * self.firmware.description.period_us // self._substeps
+        self._torque = self.firmware.tick(now_us, self._sensors)

@@ -1,0 +1,96 @@
+"""Plays a robot in real time on a serial port, for a host in another process or on another machine."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+
+from deploy.contract import Script
+from deploy.interrupts import deferred_interrupts
+from firmware_bridge.codec import FrameReader, Kind
+from firmware_bridge.messages import Layout, Mode
+from firmware_bridge.port import DEFAULT_BAUD
+from hil.faults import Fault
+from hil.rig import Rig
+from hil.wire import Wire, pty_wire, serial_wire
+from sim_train.scene import Scene
+
+NEW_PTY = "pty"
+SLIP_WARNING_S = 1.0
+
+
+class Attendant:
+    """Does what a person beside the robot would: puts it back at the next start after each disarm."""
+
+    def __init__(self, rig: Rig, script: Script | None, notify: Callable[[str], None]) -> None:
+        self._rig, self._notify = rig, notify
+        self._starts = [episode.start for episode in script.episodes] if script else [{}]
+        self._reader = FrameReader()
+        self._mode = rig.firmware.mode
+        self._next = 0
+        self._reset()
+
+    def overhear(self, received: bytes) -> None:
+        """A host that says hello is a new one, and expects the script from its beginning."""
+        if any(frame.kind == Kind.HELLO for frame in self._reader.feed(received)):
+            self._next = 0
+            if self._mode.can_arm:
+                self._reset()
+
+    def watch(self) -> None:
+        before, self._mode = self._mode, self._rig.firmware.mode
+        if self._mode == before:
+            return
+        if before.can_arm:
+            self._next += 1
+            self._notify("Armed.")
+        if self._mode == Mode.FAULTED:
+            self._notify(
+                f"Fault ({self._rig.firmware.fault_text}). Safe until a host disarms and arms again."
+            )
+        elif self._mode.can_arm:
+            self._reset()
+            self._notify("Disarmed, and reset.")
+
+    def _reset(self) -> None:
+        self._rig.reset(self._starts[self._next % len(self._starts)])
+
+
+def serve(
+    scene: Scene,
+    script: Script | None,
+    port: str,
+    *,
+    baud: int = DEFAULT_BAUD,
+    physics: str = "pybullet",
+    faults: Sequence[Fault] = (),
+    seed: int = 0,
+    notify: Callable[[str], None],
+) -> None:
+    """Run until Ctrl-C or SIGTERM, which raise KeyboardInterrupt. The first notice ends with the path."""
+    # A restart must look like a reboot to a host, whatever the seed.
+    rig = Rig(scene, physics, faults=faults, seed=seed, boot_id=secrets.randbits(32))
+    Layout(rig.firmware.description, scene.robot).check_baud(baud)
+    attendant = Attendant(rig, script, notify)
+    with pty_wire() if port == NEW_PTY else serial_wire(port, baud) as wire, deferred_interrupts() as check:
+        notify(f"Serving {scene.robot.name} ({physics}) on {wire.path}")
+        _play(rig, wire, attendant, check, notify)
+
+
+def _play(
+    rig: Rig, wire: Wire, attendant: Attendant, check: Callable[[], None], notify: Callable[[str], None]
+) -> None:
+    started, slipped_s, warn_after_s = time.monotonic(), 0.0, SLIP_WARNING_S
+    while True:
+        check()
+        early_s = started + slipped_s + rig.time + rig.timestep - time.monotonic()
+        time.sleep(max(0.0, early_s))
+        # Rushing to catch up would give the host no time to answer, and blame it for our own stall.
+        slipped_s += max(0.0, -early_s - rig.timestep)
+        if slipped_s > warn_after_s:
+            warn_after_s = 2 * slipped_s
+            notify(f"This machine is too busy: the robot's clock has lost {slipped_s:.1f} s so far.")
+        received = wire.read()
+        attendant.overhear(received)
+        rig.receive(received)
+        wire.write(rig.step())
+        attendant.watch()

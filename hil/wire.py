@@ -1,0 +1,64 @@
+"""The device's end of a serial line. Like a UART, it never waits for the host."""
+
+import os
+import tty
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from firmware_bridge.errors import RigFault
+from firmware_bridge.port import Port
+
+_READ_BYTES = 4096
+_MAX_READS = 16  # at one go, so that a host that floods the port cannot stop the robot's clock
+
+
+class Wire:
+    def __init__(self, descriptor: int, path: str) -> None:
+        self.descriptor, self.path = descriptor, path
+        os.set_blocking(descriptor, False)
+
+    def read(self) -> bytes:
+        """On Linux this sees all that the host has written to a pty, which makes lockstep repeatable."""
+        received = b""
+        with self._guard():
+            for _ in range(_MAX_READS):
+                if not (chunk := os.read(self.descriptor, _READ_BYTES)):
+                    break
+                received += chunk
+        return received
+
+    def write(self, sent: bytes) -> None:
+        """What the port has no room for is lost."""
+        if sent:
+            with self._guard():
+                os.write(self.descriptor, sent)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            with suppress(BlockingIOError):
+                yield
+        except OSError as error:
+            raise RigFault(f"The port {self.path} failed: {error.strerror}. Check the cable.") from None
+
+
+@contextmanager
+def pty_wire() -> Iterator[Wire]:
+    """A new pty. A host opens the wire's `path`."""
+    try:
+        device_end, host_end = os.openpty()
+    except OSError as error:
+        raise RigFault(f"Cannot make a pty: {error.strerror}. Check that /dev/pts is mounted.") from None
+    try:
+        # The host's end stays open here too, or the pty would hang up whenever a host left.
+        tty.setraw(host_end)
+        yield Wire(device_end, os.ttyname(host_end))
+    finally:
+        os.close(device_end)
+        os.close(host_end)
+
+
+@contextmanager
+def serial_wire(path: str, baud: int) -> Iterator[Wire]:
+    with closing(Port(path, baud)) as port:
+        yield Wire(port.fileno(), path)

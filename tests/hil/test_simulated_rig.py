@@ -1,0 +1,179 @@
+"""The simulated rigs and `serve`, with a toy policy on the cart-pole."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from toy_bundle import toy_bundle
+
+from deploy.bundle import write_bundle
+from deploy.mcap_file import read_messages
+from deploy.recording import read_recording
+from deploy.session import run_on_port
+from firmware_bridge.errors import InputError, RigFault
+from hil.faults import Fault, parse_fault
+from hil.record import record_on_rig
+from hil.rig import Rig
+from hil.wire import pty_wire
+from sim_train.robot_file import load_robot
+from sim_train.scene import Scene
+
+STARTS = ({"cart": -0.2, "pole": 3.14}, {"cart": 0.2, "pole": 3.14})
+SERVER = """
+import sys
+from pathlib import Path
+from deploy.bundle import read_bundle
+from hil.serve import serve
+from sim_train.scene import scene_of
+bundle = read_bundle(Path(sys.argv[1]))
+try:
+    serve(scene_of(bundle), bundle.script, "pty", physics="mujoco", notify=print)
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+def cartpole(**changes):
+    robot = load_robot("cartpole")
+    spec = type(robot.spec).model_validate(robot.spec.model_dump() | changes)
+    return Scene(robot=spec, mjcf=robot.mjcf, episode=1.0)
+
+
+def bundle_on(scene, **policy):
+    return toy_bundle(scene.robot, scene=scene, starts=STARTS, **policy)
+
+
+@pytest.fixture
+def record(tmp_path):
+    def record(bundle, *faults, physics="mujoco", episodes=1, **options):
+        path, parsed = tmp_path / "rig.mcap", [parse_fault(text) for text in faults]
+        record_on_rig(bundle, physics, path, episodes=episodes, faults=parsed, overwrite=True, **options)
+        return read_recording(path)
+
+    return record
+
+
+@pytest.mark.parametrize("physics", ["mujoco", "pybullet"])
+def test_the_same_seed_gives_the_same_recording(record, tmp_path, physics):
+    bundle, runs = bundle_on(cartpole(), offset=2.0), []
+    for seed in (3, 3, 4):
+        recording = record(bundle, physics=physics, episodes=2, seed=seed, explore=True, drawn=True)
+        runs.append(list(read_messages(tmp_path / "rig.mcap")))
+    assert runs[0] == runs[1] != runs[2]
+    assert (recording.realness.physics, recording.realness.clock) == (physics, "lockstep")
+    for episode, start in zip(recording.episodes, STARTS, strict=True):
+        cart = episode.sensors["joint_pos"][:, 0]
+        assert cart[0] == pytest.approx(start["cart"], abs=0.01) and cart[-1] > cart[0] + 0.02
+
+
+@pytest.mark.parametrize(("delay", "substeps"), [(0.0, 0), (0.014, 3), (0.02, 4), (0.11, 22)])
+def test_a_command_acts_a_whole_number_of_substeps_late(record, monkeypatch, delay, substeps):
+    pushes, step = [], Rig.step
+
+    def watched(rig):
+        began, sent = rig.time, step(rig)
+        pushes.append((began, float(rig.plant.torque)))
+        return sent
+
+    monkeypatch.setattr(Rig, "step", watched)
+    for episode in record(
+        bundle_on(cartpole(uncertainty={}), offset=1.0), f"delay={delay}", episodes=2
+    ).episodes:
+        answered = episode.device_time[0]
+        first = next(time for time, force in pushes if force and time > answered - 1e-6)
+        assert first - answered == pytest.approx(substeps * 0.005, abs=1e-6)
+        np.testing.assert_allclose(episode.delay, substeps * 0.005)
+
+
+def test_the_body_is_held_until_it_is_armed():
+    rig = Rig(cartpole(), "mujoco")
+    rig.reset({"pole": 1.0})
+    for _ in range(50):
+        rig.step()
+    assert rig.plant.position.tolist() == [[0.0, 1.0]]
+
+
+def test_faults_change_the_body_and_are_not_recorded(record):
+    bundle = bundle_on(cartpole(), offset=8.0)
+    healthy, weak = (record(bundle, *faults).episodes[0] for faults in ([], ["motor_strength:cart=0.5"]))
+    assert weak.sensors["joint_vel"][-1, 0] / healthy.sensors["joint_vel"][-1, 0] == pytest.approx(
+        0.5, abs=0.06
+    )
+
+    still = bundle_on(cartpole(), steps=50)
+    quiet, noisy = (record(still, *faults).episodes[0] for faults in ([], ["sensor_noise=4"]))
+    assert noisy.sensors["joint_vel"].std() / quiet.sensors["joint_vel"].std() == pytest.approx(4, rel=0.1)
+    assert record(still, "sensor_noise=4").robot == still.contract.robot
+
+
+def test_hitting_the_rail_fails_the_episode_and_the_next_one_runs(record):
+    recording = record(bundle_on(cartpole(), offset=10.0, steps=100), episodes=2)
+    assert recording.complete and [episode.end for episode in recording.episodes] == ["limit", "limit"]
+    assert "position limit: joint 'cart'" in recording.events[0].text
+
+
+def test_a_delay_too_long_to_arm_is_a_rig_fault(record):
+    with pytest.raises(RigFault, match="did not arm"):
+        record(bundle_on(cartpole()), "delay=0.5")
+
+
+def test_a_rate_that_is_no_whole_number_of_microseconds_keeps_its_pace(record):
+    (episode,) = record(bundle_on(cartpole(rate=60), steps=30)).episodes
+    np.testing.assert_allclose(np.diff(episode.device_time), 1 / 60, atol=1e-6)
+
+
+def test_real_time(record):
+    recording = record(bundle_on(cartpole(watchdog=5.0)), realtime=True)
+    assert (recording.realness.clock, recording.episodes[0].end) == ("wall", "timeout")
+    assert (recording.episodes[0].delay >= 0.01).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("dealy=0.1", "Did you mean 'delay'"),
+        ("delay", "no value"),
+        ("delay=80", "added seconds"),
+        ("delay=nan", "added seconds"),
+        ("sensor_noise=lots", "a factor"),
+        ("motor_strength=-1", "a factor"),
+        ("delay:cart=0.1", "whole robot"),
+        ("motor_strength:pole=0.5", "unknown driven joint 'pole'"),
+    ],
+)
+def test_bad_faults_are_explained(text, message):
+    with pytest.raises(InputError, match=message):
+        Rig(cartpole(), "mujoco", faults=[parse_fault(text)])
+
+
+def test_a_joint_name_is_only_text():
+    assert parse_fault("motor_strength:a:b=c=0.5") == Fault("motor_strength", 0.5, "a:b=c")
+
+
+def test_an_unread_port_never_blocks():
+    with pty_wire() as wire:
+        for _ in range(1000):
+            wire.write(bytes(1000))
+        assert wire.read() == b""
+
+
+def test_serve_starts_the_script_again_for_each_host(tmp_path):
+    bundle = bundle_on(cartpole(watchdog=5.0), offset=2.0)
+    write_bundle(bundle, tmp_path / "toy.dgate")
+    command = [sys.executable, "-uc", SERVER, tmp_path / "toy.dgate"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = server.stdout.readline().split()[-1]
+            for episodes, expected in ((1, [-0.2]), (2, [-0.2, 0.2])):
+                path = tmp_path / f"{episodes}.mcap"
+                summary = run_on_port(bundle, port, record=path, episodes=episodes, notify=print)
+                starts = [episode.sensors["joint_pos"][0, 0] for episode in read_recording(path).episodes]
+                np.testing.assert_allclose(starts, expected, atol=0.01)
+            server.send_signal(signal.SIGINT)
+            assert server.stdout.read().count("Armed.") == 3
+            assert server.wait() == 130
+        finally:
+            server.kill()
+    assert (summary.realness.physics, summary.realness.link) == ("mujoco", "pyserial on a pty")
