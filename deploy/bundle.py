@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from deploy.contract import Contract, MonitorContract, Script
 from deploy.engine import Floats
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
-from firmware_bridge.schema import Schema, check_format, load_json, parse
+from firmware_bridge.schema import Schema, check_format, differences, load_json, parse
 
 BUNDLE_FORMAT = 1
 MAX_UNPACKED_BYTES = 512 << 20
@@ -81,12 +81,16 @@ class Bundle:
         return self.files[name]
 
     def arrays(self, name: str) -> dict[str, Floats]:
-        try:
-            with np.load(io.BytesIO(self.member(name)), allow_pickle=False) as archive:
-                _check_size(archive.zip, f"{self.source}: {name}")
-                return dict(archive)
-        except (*_ZIP_ERRORS, OSError, MemoryError) as error:
-            raise InputError(f"{self.source}: {name} is damaged ({error}). Export it again.") from None
+        return unpack_arrays(self.member(name), f"{self.source}: {name}")
+
+
+def unpack_arrays(content: bytes, source: object) -> dict[str, Floats]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            _check_size(archive, source)
+        return dict(np.load(io.BytesIO(content), allow_pickle=False))
+    except (*_ZIP_ERRORS, OSError, MemoryError) as error:
+        raise InputError(f"{source} is damaged ({error}). Export it again.") from None
 
 
 def pack_arrays(arrays: Mapping[str, Any]) -> bytes:
@@ -132,22 +136,9 @@ def read_bundle(path: Path) -> Bundle:
         if _sha256(content) != hashes.get(name):
             raise _altered(path, f"{name} does not match its hash")
     exported = load_json(files[REFERENCE_MANIFEST], f"{path}: {REFERENCE_MANIFEST}")
-    for field, now, then in _differences(settings, exported):
+    for field, now, then in differences(settings, exported):
         raise _altered(path, f"{field} is {now!r}, but was exported as {then!r}")
     return Bundle(parse(Description, settings, path), files, str(path))
-
-
-def _differences(now: Any, then: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(now, dict) and isinstance(then, dict):
-        for key in now | then:
-            yield from _differences(now.get(key), then.get(key), f"{field}.{key}".lstrip("."))
-        if list(now) != list(then):  # the order of names is the order of every vector
-            yield f"the order of {field or 'the manifest'}", list(now), list(then)
-    elif isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        for index, pair in enumerate(zip(now, then, strict=True)):
-            yield from _differences(pair[0], pair[1], f"{field}[{index}]")
-    elif now != then:
-        yield field, now, then
 
 
 def _check_size(archive: zipfile.ZipFile, source: object) -> None:

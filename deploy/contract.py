@@ -71,14 +71,15 @@ class Contract(Schema):
 class MonitorContract(Schema):
     """`monitor.onnx` reads the robot's sensors, `goal`, `features`, `time` and the last two commands sent.
 
-    For the step that led to this reading it gives `reward` and `terminated`. For the reading itself it
-    gives `metrics`, and `value` as (low, value, high). Before the first command, both commands are the
-    action offsets.
+    For the step that led to this reading it gives `reward`, its `event` part, and `terminated`. For the
+    reading itself it gives `metrics`, and `value` as (low, value, high). Before the first command, both
+    commands are the action offsets. Inputs that nothing reads are absent from the graph.
     """
 
     discount: Annotated[float, Field(gt=0, lt=1)]
     gae_lambda: float
     clip_range: float
+    median_filter: Literal["hampel", "median", "none"]
     coverage: float  # the share of discounted returns that the interval is calibrated to hold
     reward_terms: tuple[str, ...]
     left_out: tuple[str, ...]  # reward terms and metrics that the robot's sensors cannot measure

@@ -8,6 +8,8 @@ import numpy as np
 
 from deploy.bundle import Bundle
 from deploy.engine import Engine, Floats, open_engine
+from deploy.parity import require
+from deploy.verify import check_engines
 from firmware_bridge.errors import InputError
 
 
@@ -32,9 +34,9 @@ class Controller:
         channels = bundle.contract.actions.values()
         self._offsets = np.array([channel.offset for channel in channels], np.float32)
         self._peak_log_prob = -sum(math.log(channel.std * math.sqrt(2 * math.pi)) for channel in channels)
-        # A first run is slow, so it must not happen with the watchdog running.
-        self._policy.run()
-        self._monitor.run()
+        # This also warms the engines: a first run is slow, and must not happen with the watchdog running.
+        checks = check_engines(bundle, self._policy, self._monitor)
+        require(checks, f"Refusing to run {bundle.source}: it does not compute here what was trained.")
         self.start(())
 
     def start(self, goal: Sequence[float]) -> None:

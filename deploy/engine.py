@@ -32,7 +32,7 @@ class Engine(Protocol):
 class OnnxRuntimeEngine:
     def __init__(self, graph: bytes) -> None:
         self._session = _open_session(graph, single=True)
-        self.description = f"cpu (ONNX Runtime {_onnxruntime().__version__})"
+        self.description = f"cpu (ONNX Runtime {require_onnxruntime().__version__})"
         self.inputs = _buffers(self._session.get_inputs())
         self.outputs = _buffers(self._session.get_outputs())
         self._binding = self._session.io_binding()
@@ -70,7 +70,7 @@ def _buffers(ports: list[Any]) -> dict[str, Floats]:
     return {port.name: np.zeros((1, port.shape[1]), np.float32) for port in ports}
 
 
-def _onnxruntime() -> Any:
+def require_onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError:
@@ -81,7 +81,7 @@ def _onnxruntime() -> Any:
 
 
 def _open_session(graph: bytes, *, single: bool) -> Any:
-    ort = _onnxruntime()
+    ort = require_onnxruntime()
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1  # waking a pool costs more than these graphs do
     options.log_severity_level = 4  # failures are raised, and reported once

@@ -35,10 +35,13 @@ class EpisodeRunner:
         self._safety.disarm()
         self._reset(script, self._safety, self._limit)
         self._controller.start(script.goal)
+        pose = dict(
+            zip(self._robot.spec.joints, self._safety.read().sensors["joint_pos"].tolist(), strict=True)
+        )
         result, started = EpisodeResult(), False
         try:
             with self._safety.armed() as state:
-                self._recorder.start_episode(script, self._controller.explore)
+                self._recorder.start_episode(script, pose, self._controller.explore)
                 started = True
                 self._control(state, script.steps, result)
         except KeyboardInterrupt:

@@ -30,8 +30,9 @@ class Recorder:
         self._warned = False
         self._put_record(topics.RUN, run)
 
-    def start_episode(self, script: ScriptedEpisode, explore: bool) -> None:
-        self._put_record(topics.EPISODE_START, topics.EpisodeStart(script=script, explore=explore))
+    def start_episode(self, script: ScriptedEpisode, measured_start: dict[str, float], explore: bool) -> None:
+        start = topics.EpisodeStart(script=script, measured_start=measured_start, explore=explore)
+        self._put_record(topics.EPISODE_START, start)
 
     def reading(self, state: State, goal: Floats, host_time: float) -> None:
         message = {

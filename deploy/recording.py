@@ -25,6 +25,7 @@ class RecordedEpisode:
     """T steps lie between T + 1 readings. Command t answers reading t."""
 
     script: ScriptedEpisode
+    measured_start: dict[str, float]  # the joints' positions just before arming
     explore: bool
     end: topics.End
     sensors: dict[str, Floats]  # [T + 1, width]
@@ -53,6 +54,8 @@ class _OpenEpisode:
     """Collects rows. A message of the wrong shape raises one of `_MALFORMED`."""
 
     def __init__(self, start: topics.EpisodeStart, robot: RobotSpec) -> None:
+        if list(start.measured_start) != list(robot.joints):
+            raise ValueError("its start does not list the robot's joints")
         self._start = start
         self._sensor_widths, self._motors = robot.sensor_widths, len(robot.actuators)
         self._columns: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
@@ -84,6 +87,7 @@ class _OpenEpisode:
         widths = self._sensor_widths
         episode = RecordedEpisode(
             script=self._start.script,
+            measured_start=self._start.measured_start,
             explore=self._start.explore,
             end=end,
             sensors={name: self._table(f"sensors.{name}", rows, widths[name]) for name in widths},

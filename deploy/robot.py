@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Protocol
 
-from firmware_bridge.description import SIMULATED
 from firmware_bridge.link import Link
 from firmware_bridge.messages import Floats, State
 from firmware_bridge.port import Clock, Port
@@ -14,7 +13,7 @@ from firmware_bridge.spec import RobotSpec
 class Realness(Schema):
     """What produced a result."""
 
-    physics: str  # "real", or the engine's name
+    physics: str
     firmware: str
     link: str
     engine: str
@@ -61,7 +60,7 @@ class SerialRobot:
         board = self._link.device.board
         is_pty = Path(self._port.path).resolve().parent == Path("/dev/pts")
         return Realness(
-            physics=board.removeprefix(SIMULATED) if self.simulated else "real",
+            physics=board if self.simulated else "real, as far as the device says",
             firmware="the C core, built for the host" if self.simulated else f"the robot's own, on {board}",
             link="pyserial on " + ("a pty" if is_pty else f"{self._port.path} at {self._port.baud} baud"),
             engine=engine,

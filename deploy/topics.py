@@ -32,6 +32,7 @@ class Run(Schema):
 
 class EpisodeStart(Schema):
     script: ScriptedEpisode
+    measured_start: dict[str, float]  # the joints' positions just before arming
     explore: bool
 
 
@@ -63,7 +64,8 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
     def record(fields: dict[str, Any]) -> dict[str, Any]:
         return {"type": "object", "properties": fields}
 
-    script = record({"start": record(dict.fromkeys(spec.joints, number)), "goal": vector, "steps": integer})
+    pose = record(dict.fromkeys(spec.joints, number))
+    script = record({"start": pose, "goal": vector, "steps": integer})
     topics: dict[str, dict[str, Any]] = {
         RUN: {
             "format": integer,
@@ -71,7 +73,7 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
             "bundle_digest": text,
             "realness": record(dict.fromkeys(Realness.model_fields, text)),
         },
-        EPISODE_START: {"script": script, "explore": flag},
+        EPISODE_START: {"script": script, "measured_start": pose, "explore": flag},
         READING: {
             **dict.fromkeys(("device_time", "host_time", "delay"), number),
             "sensors": record(dict.fromkeys(spec.sensor_widths, vector)),

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
+from firmware_bridge.files import cache_folder
 from firmware_bridge.spec import MAX_JOINTS, MAX_SENSORS
 
 SOURCE_FOLDER = Path(__file__).parent / "firmware"
@@ -34,7 +35,7 @@ def build_for_host() -> Path:
     digest = hashlib.sha256(repr((compiler, _FLAGS, platform.system(), platform.machine())).encode())
     for source in sorted(SOURCE_FOLDER.glob("*.[ch]")):
         digest.update(source.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "driftgate"
+    cache = cache_folder()
     library = cache / f"firmware-{digest.hexdigest()[:16]}.so"
     if library.exists():
         return library

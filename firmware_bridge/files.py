@@ -15,6 +15,10 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
     make_folder(path.parent)
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "driftgate"
+
+
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)

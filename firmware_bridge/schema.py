@@ -3,7 +3,7 @@
 import codecs
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -72,6 +72,20 @@ def _describe(problem: Mapping[str, Any]) -> str:
     else:
         text = f"{problem['msg']}, not {repr(problem['input'])[:60]}."
     return f"{where}: {text}" if where else text
+
+
+def differences(now: Any, then: Any, field: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each field in which two JSON values differ, with both of its values."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        for key in now | then:
+            yield from differences(now.get(key), then.get(key), f"{field}.{key}".lstrip("."))
+        if list(now) != list(then):  # the order of names is the order of every vector
+            yield f"the order of {field or 'the keys'}", list(now), list(then)
+    elif isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            yield from differences(pair[0], pair[1], f"{field}[{index}]")
+    elif now != then:
+        yield field, now, then
 
 
 def check_format(found: object, supported: int, kind: str, source: object) -> None:

@@ -72,7 +72,9 @@ class Rig:
             self.firmware.receive(self._in_flight.popleft()[1])
             # Again at the same time, so that with no delay a command acts from the state that it answers.
             self._tick()
-        self._held = self._held and self.firmware.mode.can_arm
+        # Let go on a control tick, so that the body is free for as long as in the baseline, at any delay.
+        if self._substep % self._substeps == 0:
+            self._held = self._held and self.firmware.mode.can_arm
         if not self._held:
             self.plant.step(torch.from_numpy(self._torque)[None])
         self._substep += 1

@@ -2,8 +2,11 @@
 
 import secrets
 import time
+import zipfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from deploy.bundle import read_bundle
 from deploy.contract import Script
 from deploy.interrupts import deferred_interrupts
 from firmware_bridge.codec import FrameReader, Kind
@@ -12,7 +15,8 @@ from firmware_bridge.port import DEFAULT_BAUD
 from hil.faults import Fault
 from hil.rig import Rig
 from hil.wire import Wire, pty_wire, serial_wire
-from sim_train.scene import Scene
+from sim_train.robot_file import load_robot
+from sim_train.scene import Scene, scene_of
 
 NEW_PTY = "pty"
 SLIP_WARNING_S = 1.0
@@ -55,6 +59,15 @@ class Attendant:
         self._rig.reset(self._starts[self._next % len(self._starts)])
 
 
+def open_robot(reference: str) -> tuple[Scene, Script | None]:
+    """A bundle brings its task's scene and script. A robot alone starts at home."""
+    if reference.endswith(".dgate") or zipfile.is_zipfile(reference):
+        bundle = read_bundle(Path(reference))
+        return scene_of(bundle), bundle.script
+    robot = load_robot(reference)
+    return Scene(robot=robot.spec, mjcf=robot.mjcf), None
+
+
 def serve(
     scene: Scene,
     script: Script | None,
@@ -65,14 +78,16 @@ def serve(
     faults: Sequence[Fault] = (),
     seed: int = 0,
     notify: Callable[[str], None],
+    announce: Callable[[str], None] = lambda _: None,
 ) -> None:
-    """Run until Ctrl-C or SIGTERM, which raise KeyboardInterrupt. The first notice ends with the path."""
+    """Run until Ctrl-C or SIGTERM, which raise KeyboardInterrupt. `announce` is given the port's path."""
     # A restart must look like a reboot to a host, whatever the seed.
     rig = Rig(scene, physics, faults=faults, seed=seed, boot_id=secrets.randbits(32))
     Layout(rig.firmware.description, scene.robot).check_baud(baud)
     attendant = Attendant(rig, script, notify)
     with pty_wire() if port == NEW_PTY else serial_wire(port, baud) as wire, deferred_interrupts() as check:
-        notify(f"Serving {scene.robot.name} ({physics}) on {wire.path}")
+        announce(wire.path)
+        notify(f"Serving {scene.robot.name} (simulated in {physics}) on {wire.path}")
         _play(rig, wire, attendant, check, notify)
 
 

@@ -77,7 +77,8 @@ def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
     if missing:
         raise InputError(
             f"{path} does not mention the model's joints {', '.join(missing)}. Add them under [joints], "
-            f"or if they have no encoder, add this line at the top: left_alone = {[*spec.left_alone, *missing]}"
+            f"or if they have no encoder, add this line at the top: "
+            f"left_alone = {[*spec.left_alone, *missing]}"
         )
     sites = [model.site(index).name for index in range(model.nsite)]
     for name, sensor in spec.sensors.items():

@@ -33,7 +33,7 @@ class Pushes(Schema):
 class Scene(Schema):
     robot: RobotSpec
     mjcf: str  # self-contained: no meshes, includes, actuators or sensors
-    episode: Annotated[float, Field(gt=0, le=3600)]  # s
+    episode: Annotated[float, Field(gt=0, le=3600)] = 10.0  # s
     timestep: Annotated[float, Field(ge=1e-4)] = MAX_RIG_TIMESTEP  # s, the longest physics step
     start: Start = Start()
     practice: Start = Start()  # further starts, for training only
@@ -62,9 +62,12 @@ class Scene(Schema):
             ranges[name] = (low, high)
         return ranges
 
+    def with_short_steps(self) -> "Scene":
+        return self.model_copy(update={"timestep": min(self.timestep, MAX_RIG_TIMESTEP)})
+
     def for_rig(self) -> "Scene":
-        """The same scene, with a physics step short enough for a rig and for its baseline."""
-        return self.model_copy(update={"timestep": min(self.timestep, MAX_RIG_TIMESTEP), "pushes": None})
+        """The scene of a rig and of its baseline: short physics steps, and nobody to push the robot."""
+        return self.with_short_steps().model_copy(update={"pushes": None})
 
     @model_validator(mode="after")
     def _names_are_joints(self) -> "Scene":

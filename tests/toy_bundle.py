@@ -3,7 +3,9 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from deploy.bundle import MONITOR, POLICY, REFERENCE, Bundle, Description
+from deploy.bundle import MONITOR, POLICY, REFERENCE, Bundle, Description, pack_arrays
+from deploy.engine import BatchedGraph
+from deploy.verify import SAMPLE_SETS
 
 STD = 0.25
 
@@ -16,6 +18,17 @@ def _graph(nodes, inputs, outputs, constants):
     graph = helper.make_graph(nodes, "toy", ports(inputs), ports(outputs), values)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return model.SerializeToString()
+
+
+def _reference(**graphs):
+    arrays = {}
+    for name, content in graphs.items():
+        graph = BatchedGraph(content)
+        inputs = {port: np.zeros((1, width), np.float32) for port, width in graph.input_widths.items()}
+        for group in SAMPLE_SETS:
+            for side, values in (("in", inputs), ("out", graph(inputs))):
+                arrays |= {f"{group}/{name}/{side}/{port}": each for port, each in values.items()}
+    return pack_arrays(arrays)
 
 
 def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=10, scene=None):
@@ -34,9 +47,13 @@ def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=
         {"slope": [[slope] * motors], "offset": [offset] * motors, "std": STD, "one": 1},
     )
     monitor = _graph(
-        [node("Greater", ["time", "end"], ["late"]), node("Cast", ["late"], ["terminated"], to=1)],
+        [
+            node("Greater", ["time", "end"], ["late"]),
+            node("Cast", ["late"], ["terminated"], to=1),
+            node("Concat", ["time"] * 3, ["value"], axis=1),
+        ],
         {"time": 1, "features": len(spec.joints), "command": motors, "previous_command": motors},
-        {"terminated": 1},
+        {"terminated": 1, "value": 3},
         {"end": ends_at},
     )
     channel = {"scale": 1, "offset": 0, "clip": 100, "std": STD, "limits": (-100, 100)}
@@ -59,7 +76,7 @@ def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=
         },
         "provenance": {},
     }
-    files = {POLICY: policy, MONITOR: monitor, REFERENCE: b""}
+    files = {POLICY: policy, MONITOR: monitor, REFERENCE: _reference(policy=policy, monitor=monitor)}
     if scene:
         files["scene.json"] = scene.model_dump_json().encode()
     return Bundle(Description.model_validate(description), files)

@@ -61,7 +61,7 @@ def to_urdf(model: Model) -> Urdf:
 def colliding_geoms(mj: mujoco.MjModel, body: int) -> list[int]:
     """The body's geoms that MuJoCo's contact masks let touch some other body."""
     others = mj.geom_bodyid != body
-    return [int(geom) for geom in np.flatnonzero(~others) if (may_touch(mj, geom) & others).any()]
+    return [int(geom) for geom in np.flatnonzero(~others) if (may_touch(mj, int(geom)) & others).any()]
 
 
 def may_touch(mj: mujoco.MjModel, geom: int) -> np.ndarray:

@@ -1,0 +1,57 @@
+"""The `driftgate` command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from driftgate.commands import bundles, demo, hil, robot, training
+
+_SETTINGS = {"help_option_names": ["-h", "--help"]}
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings=_SETTINGS,
+    rich_markup_mode="markdown",
+)
+hil_app = typer.Typer(
+    no_args_is_help=True, help="Run a bundle on a rig, and judge its drift from simulation."
+)
+
+app.command()(demo.demo)
+app.command()(training.train)
+app.command("eval")(training.evaluate)
+app.command()(training.prune)
+app.command()(bundles.export)
+app.command()(bundles.inspect)
+app.command()(bundles.verify)
+app.command()(robot.run)
+app.add_typer(hil_app, name="hil")
+hil_app.command()(hil.run)
+hil_app.command()(hil.compare)
+hil_app.command()(hil.serve)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"driftgate {version('driftgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train a robot policy in MuJoCo, run it over a serial link, and judge the drift.
+
+    Exit codes: 0 done or no drift, 1 drift or a failed check, 2 bad input, 3 rig fault, 4 inconclusive.
+
+    Example: `driftgate demo --out demo`
+    """
+
+
+def main() -> None:
+    app(prog_name="driftgate")

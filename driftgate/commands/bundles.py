@@ -1,0 +1,63 @@
+"""export, inspect and verify."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Argument, Option
+
+from driftgate.options import BundleFile, Engine, Json, Overwrite, RunFolder
+from driftgate.terminal import Terminal, check_lines, command, table
+
+if TYPE_CHECKING:
+    from deploy.parity import Check
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[Path, Option(metavar="BUNDLE", help="The .dgate file to write.", show_default=False)],
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a run as a bundle, with its monitor and simulated baseline, and check the saved file.
+
+    Example: `driftgate export runs/cartpole --out cartpole.dgate`
+    """
+    with command(as_json) as terminal:
+        from sim_train.export.bundling import export
+
+        checks = export(run, out, overwrite=overwrite, progress=terminal.progress)
+        _report(terminal, checks, f"Wrote {out}.", f"A check failed, so {out} was not written.")
+
+
+def inspect(
+    file: Annotated[Path, Argument(metavar="FILE", help="A bundle or a recording.", show_default=False)],
+    as_json: Json = False,
+) -> None:
+    """Describe a bundle or a recording.
+
+    Example: `driftgate inspect cartpole.dgate`
+    """
+    with command(as_json) as terminal:
+        from deploy.describe import describe
+
+        values, rows = describe(file)
+        terminal.finish(values, table(rows))
+
+
+def verify(bundle: BundleFile, engine: Engine = "auto", as_json: Json = False) -> None:
+    """Check that this machine computes what was trained.
+
+    Example: `driftgate verify cartpole.dgate`
+    """
+    with command(as_json) as terminal:
+        from deploy.bundle import read_bundle
+        from deploy.verify import verify
+
+        checks = verify(read_bundle(bundle), engine)
+        _report(terminal, checks, f"{bundle} is verified.", f"Do not run {bundle} on this machine.")
+
+
+def _report(terminal: Terminal, checks: list["Check"], passed: str, failed: str) -> NoReturn:
+    bad = any(check.status == "fail" for check in checks)
+    values = {"checks": [check.model_dump() for check in checks]}
+    terminal.finish(values, [*check_lines(checks), failed if bad else passed], int(bad))

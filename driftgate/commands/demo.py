@@ -1,0 +1,103 @@
+"""demo."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from driftgate.commands.hil import verdict_lines
+from driftgate.options import Json, Overwrite, Seed, Settings
+from driftgate.terminal import command
+from firmware_bridge.errors import CheckFailed
+
+FAULT = "delay=0.08"
+
+
+def demo(
+    task: Annotated[
+        str, Option("--task", metavar="TASK", help="A built-in task, or a task file.")
+    ] = "cartpole",
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")] = Path("demo"),
+    seed: Seed = 0,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """The whole path: train, prune, export, then judge a healthy and a faulty rig through the firmware.
+
+    Example: `driftgate demo --task cartpole --out demo`
+    """
+    began = time.monotonic()
+    with command(as_json) as terminal:
+        from deploy.bundle import read_bundle
+        from deploy.engine import require_onnxruntime
+        from deploy.parity import require
+        from firmware_bridge.build import build_for_host
+        from firmware_bridge.files import refuse_existing
+        from hil.faults import parse_fault
+        from hil.gate import RECORDING, REPORT, refuse_existing_results, run_gate
+        from hil.report.page import write_report
+        from sim_train.export.bundling import export
+        from sim_train.pruning.search import prune
+        from sim_train.run import refuse_existing_run
+        from sim_train.task_file import load_task
+        from sim_train.training import train
+
+        # Whatever can be refused is refused now, not after the training.
+        setup, progress = load_task(task, settings or ()), terminal.progress
+        run, pruned, bundle_path, report = out / "run", out / "pruned", out / "policy.dgate", out / REPORT
+        rigs = {
+            "Healthy rig": (out / "healthy", []),
+            f"Rig with {FAULT}": (out / "faulty", [parse_fault(FAULT)]),
+        }
+        build_for_host()
+        require_onnxruntime()
+        for folder in (run, pruned):
+            refuse_existing_run(folder, overwrite)
+        for file in (bundle_path, report, *(folder / RECORDING for folder, _ in rigs.values())):
+            refuse_existing(file, overwrite)
+        for folder, _ in rigs.values():
+            refuse_existing_results(folder, overwrite)
+
+        training = train(setup, run, seed=seed, overwrite=overwrite, progress=progress)
+        lines = [f"Trained: {training.success_rate:.1%} success in MuJoCo, after {training.steps:,} steps."]
+        try:
+            pruning = prune(run, pruned, overwrite=overwrite, progress=progress)
+            lines.append(
+                f"Pruned to {pruning.size_ratio:.0%} of the size: {pruning.success_rate:.1%} success."
+            )
+        except CheckFailed as error:
+            pruning = None
+            lines.append(f"Not pruned. {error}")
+        checks = export(pruned if pruning else run, bundle_path, overwrite=overwrite, progress=progress)
+        require(checks, "The exported policy is not the trained one.")
+        lines.append(f"Exported {bundle_path}, and checked it in ONNX Runtime.")
+
+        bundle, comparisons = read_bundle(bundle_path), {}
+        for name, (folder, faults) in rigs.items():
+            comparisons[name] = run_gate(
+                bundle, "pybullet", folder, seed=seed, faults=faults, overwrite=overwrite, progress=progress
+            )
+            lines += [
+                f"{name} (the firmware on PyBullet)",
+                *(f"  {line}" for line in verdict_lines(comparisons[name])),
+            ]
+        write_report(comparisons, report)
+
+        healthy, faulty = comparisons.values()
+        seconds = time.monotonic() - began
+        values = {
+            "verdict": healthy.verdict,
+            "success_rate": healthy.success_rate,
+            "train": asdict(training),
+            "prune": asdict(pruning) if pruning else None,
+            "checks": [check.model_dump() for check in checks],
+            "healthy": healthy.as_json(),
+            "faulty": faulty.as_json(),
+            "report": str(report),
+            "seconds": seconds,
+        }
+        exit_code = healthy.exit_code or int(faulty.verdict != "drift")
+        terminal.finish(values, [*lines, f"Done in {seconds:.0f} s. Open {report}"], exit_code)

@@ -1,0 +1,154 @@
+"""What every command does alike: progress and errors on standard error, results on standard output."""
+
+import ctypes
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from firmware_bridge.errors import DriftgateError, InputError, RigFault
+
+if TYPE_CHECKING:
+    from deploy.parity import Check
+
+INTERRUPTED = 130
+_TRAIN_EXTRA = (
+    "gymnasium",
+    "jinja2",
+    "matplotlib",
+    "mujoco",
+    "onnx",
+    "pybullet",
+    "safetensors",
+    "tensorboard",
+    "torch",
+)
+_PLAIN_PROGRESS_SECONDS = 10.0
+
+
+class Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar: Progress | None = None
+        self._stage, self._shown_at = "", 0.0
+        self.output: str | None = None
+
+    def say(self, text: str) -> None:
+        self.end_progress()
+        self._console.print(text)
+
+    def progress(self, stage: str, share: float | None, detail: str) -> None:
+        """A bar on a terminal, and a line now and then in a log."""
+        if not self._console.is_terminal:
+            if (
+                stage != self._stage
+                or share is None
+                or time.monotonic() - self._shown_at > _PLAIN_PROGRESS_SECONDS
+            ):
+                self.say(
+                    stage + ("" if share is None else f" {share:.0%}") + (f": {detail}" if detail else "")
+                )
+                self._stage, self._shown_at = stage, time.monotonic()
+            return
+        if self._bar is None or stage != self._stage:
+            self.end_progress()
+            title, figures = (
+                TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}")
+            )
+            columns = (title, BarColumn(20), TaskProgressColumn(), TimeElapsedColumn(), figures)
+            self._bar, self._stage = Progress(*columns, console=self._console, refresh_per_second=4), stage
+            self._bar.add_task(stage, total=None, detail=detail)
+            self._bar.start()
+        self._bar.update(
+            self._bar.task_ids[0], total=None if share is None else 1, completed=share, detail=detail
+        )
+
+    def end_progress(self, finished: bool = True) -> None:
+        if self._bar is not None:
+            if finished:
+                self._bar.update(self._bar.task_ids[0], total=1, completed=1)
+            self._bar.stop()
+            self._bar = None
+
+    def finish(self, values: Mapping[str, Any], lines: Iterable[str], exit_code: int = 0) -> NoReturn:
+        self.output = json.dumps(_finite(values), indent=1) if self._as_json else "\n".join(lines)
+        raise typer.Exit(exit_code)
+
+    def fail(self, message: str, exit_code: int) -> NoReturn:
+        self.end_progress(finished=False)
+        self.say(message if exit_code == INTERRUPTED else f"error: {message}")
+        verdict = {"verdict": "rig_fault"} if exit_code == RigFault.exit_code else {}
+        self.finish({"error": message, **verdict}, [], exit_code)
+
+
+@contextmanager
+def command(as_json: bool = False, interrupted: str = "Interrupted.") -> Iterator[Terminal]:
+    """Turns known errors into a message and an exit code."""
+    terminal = Terminal(as_json)
+    try:
+        with _only_results_on_stdout(as_json):
+            yield terminal
+    except DriftgateError as error:
+        terminal.fail(str(error), error.exit_code)
+    except KeyboardInterrupt:
+        terminal.fail(interrupted, INTERRUPTED)
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _TRAIN_EXTRA:
+            raise
+        terminal.fail(
+            f"This command needs {package}, which is not installed. In Driftgate's folder, with Python 3.11 "
+            "or later, run: pip install '.[train,cpu]'",
+            InputError.exit_code,
+        )
+    except OSError as error:
+        terminal.fail(f"{error}. Check the path, its permissions and the free space.", InputError.exit_code)
+    finally:
+        terminal.end_progress()
+        if terminal.output:
+            print(terminal.output)
+
+
+@contextmanager
+def _only_results_on_stdout(strict: bool) -> Iterator[None]:
+    """The physics engines print their warnings from C, and a user's task may print too."""
+    if not strict:
+        yield
+        return
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def table(rows: Iterable[Sequence[str]]) -> list[str]:
+    cells = [list(row) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def check_lines(checks: Iterable["Check"]) -> list[str]:
+    return [f"{check.status:8}{check.name}: {check.detail}" for check in checks]
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

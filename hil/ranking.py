@@ -1,0 +1,54 @@
+"""Ranking one robot among the simulated ones, on every statistic at once."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+
+FALSE_ALARMS = 0.02  # the share of simulated robots that score above the threshold
+_MAD_TO_STD = 1.4826
+_TAIL, _TAIL_TO_STD = 0.025, 1 / 1.96
+
+
+@dataclass(frozen=True)
+class Ranking:
+    scores: Values  # signed, one a statistic, in robust standard deviations
+    threshold: float
+    baseline_scores: Values  # each simulated robot's largest score among the others
+
+    @property
+    def score(self) -> float:
+        return float(np.abs(self.scores).max())
+
+    @property
+    def outside(self) -> NDArray[np.bool_]:
+        return ~(np.abs(self.scores) <= self.threshold)  # NaN is never a pass
+
+
+def rank(robot: Values, baseline: Values, floors: Values) -> Ranking:
+    """`baseline` is (robots, statistics). A statistic's spread is never taken as less than its floor.
+
+    Separate tests at 2% would add up to many false alarms, so only the largest score is tested.
+    """
+    left_out = np.array(
+        [
+            np.abs(_standardise(row, np.delete(baseline, index, 0), floors)).max()
+            for index, row in enumerate(baseline)
+        ]
+    )
+    place = min(len(baseline), math.ceil((1 - FALSE_ALARMS) * (len(baseline) + 1)))
+    return Ranking(_standardise(robot, baseline, floors), float(np.sort(left_out)[place - 1]), left_out)
+
+
+def _standardise(robot: Values, others: Values, floors: Values) -> Values:
+    """By the median and the MAD, widened on a side with a long tail.
+
+    Otherwise one long-tailed statistic would set the threshold, and blind all the rest.
+    """
+    low, median, high = np.quantile(others, (_TAIL, 0.5, 1 - _TAIL), axis=0)
+    tail = np.where(robot < median, median - low, high - median) * _TAIL_TO_STD
+    spread = np.median(np.abs(others - median), axis=0) * _MAD_TO_STD
+    return (robot - median) / np.maximum.reduce([spread, tail, floors])

@@ -1,0 +1,38 @@
+"""A task brought to life: its scene, its policy, its critic and its two scorers."""
+
+from typing import Any
+
+from torch import nn
+
+from sim_train.env import Env
+from sim_train.learning.critic import Critic
+from sim_train.parameters import Parameters
+from sim_train.physics.model import Model
+from sim_train.plant import Plant
+from sim_train.policy import Policy
+from sim_train.scorer import Scorer
+from sim_train.seeds import seeded
+from sim_train.starts import RandomStarts
+from sim_train.task_file import Setup, blaming
+from sim_train.tasks import Task
+
+
+class Agent(nn.Module):
+    """Its state dictionary is a checkpoint's weights. Building one checks the whole task."""
+
+    def __init__(self, setup: Setup, seed: int = 0) -> None:
+        super().__init__()
+        self.setup, settings = setup, setup.train
+        with blaming(f"The task {setup.task}"), seeded(seed):
+            task: Task[Any] = setup.build_task()
+            self.scene = task.scene()
+            self.policy = Policy(task, self.scene, settings.actor, settings.initial_std)
+            self.scorer = Scorer(task, self.scene, setup.weights, simulated=True)
+            self.measured_scorer = Scorer(task, self.scene, setup.weights, simulated=False)
+            varied = Parameters(Model(self.scene), 1).varied().shape[1]
+            probes = sum(probe.width for probe in self.scene.probes.values())
+            self.critic = Critic(self.policy.observe.width + probes + varied, settings.critic)
+
+    def training_env(self, seed: int) -> Env:
+        plant = Plant(self.scene, "mujoco", self.setup.train.robots, seed)
+        return Env(plant, self.scorer, RandomStarts(self.scene, practice=True))

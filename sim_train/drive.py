@@ -1,0 +1,51 @@
+"""The link and the firmware, for a whole batch: delayed commands, the PD loop and the gain ramp."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sim_train.plant import Plant
+
+
+class Drive:
+    """Delays the commands and never the PD loop, which runs at every physics step as on the robot."""
+
+    def __init__(self, plant: Plant) -> None:
+        self._plant, robot = plant, plant.scene.robot
+        self._substeps = plant.scene.substeps
+        motors = [robot.actuators[name] for name in robot.actuated]
+        self._gains = torch.tensor([[motor.kp, motor.kd] for motor in motors]).T
+        self._limit = torch.tensor([motor.torque_limit for motor in motors])
+        self._by_position = torch.tensor([motor.mode == "position" for motor in motors])
+        self._rows = torch.arange(plant.count)
+        depth = math.ceil(robot.uncertainty.delay[1] * robot.rate) + 1
+        self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
+        self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
+        self.hold = torch.zeros(plant.count, len(motors))  # the command while the gains ramp
+        self._kp, self._kd, self._gain, self._zero = torch.zeros(4, plant.count, len(motors))
+
+    def reset(self, chosen: Tensor) -> None:
+        """Arm the chosen robots where they stand."""
+        plant, parameters = self._plant, self._plant.parameters
+        self._kp.copy_(self._gains[0] * parameters["kp"])
+        self._kd.copy_(self._gains[1] * parameters["kd"])
+        self._gain.copy_(torch.where(self._by_position, self._kp, 1.0))
+        self._zero.copy_(parameters["encoder_offset"][:, plant.actuated])
+        pose = (plant.position[:, plant.actuated] + self._zero) * self._by_position
+        self.hold.copy_(torch.where(chosen[:, None], pose, self.hold))
+        self._sent.copy_(torch.where(chosen[:, None], self.hold, self._sent))
+        late = torch.round(parameters["delay"].T / plant.timestep).long()
+        self._age.copy_(-((torch.arange(self._substeps)[:, None] - late) // self._substeps))
+
+    def advance(self, command: Tensor, ramp: Tensor) -> None:
+        """Run one control period. `ramp` is (physics steps, robots, 1): the output's share."""
+        plant = self._plant
+        self._sent.copy_(torch.cat([command[None], self._sent[:-1]]))
+        drive = self._sent[self._age, self._rows] * self._gain - self._kp * self._zero
+        for substep in range(self._substeps):
+            position, velocity = plant.position[:, plant.actuated], plant.velocity[:, plant.actuated]
+            torque = (drive[substep] - self._kp * position - self._kd * velocity).clamp(
+                -self._limit, self._limit
+            )
+            plant.step(torque * ramp[substep], sense=substep == self._substeps - 1)

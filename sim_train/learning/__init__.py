@@ -1,0 +1,1 @@
+"""PPO, its critic and its advantages."""

@@ -1,0 +1,85 @@
+"""Advantages and return targets, with the median filter on the one-step advantages.
+
+GAE smears a spike over many steps, where a median no longer sees it, so the filter comes first.
+Tensors are (time, robots), unless they have a last axis of (low, value, high).
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+WINDOW = 5
+_OUTLIER = 3.0  # standard deviations
+_MAD_TO_STD = 1.4826
+
+
+@dataclass(frozen=True)
+class Experience:
+    reward: Tensor
+    event: Tensor  # the part of the reward that comes from event terms
+    value: Tensor  # (time + 1, robots, 3)
+    live: Tensor  # false between two episodes, for at least one step
+    terminated: Tensor
+
+
+def td_residuals(experience: Experience, discount: float) -> Tensor:
+    """One-step advantages of low, value and high. A time-out bootstraps, and a termination does not."""
+    ahead = discount * experience.value[1:] * ~experience.terminated[..., None]
+    residual = experience.reward[..., None] + ahead - experience.value[:-1]
+    return torch.where(experience.live[..., None], residual, 0.0)
+
+
+def running_median(values: Tensor, usable: Tensor) -> tuple[Tensor, Tensor]:
+    """The median and the median absolute deviation of each step's window.
+
+    A window never crosses an unusable step or the rollout's edge. There it reaches further the other way,
+    so that a spike on the edge is still outvoted.
+    """
+    steps = len(values)
+    time = torch.arange(steps)[:, None]
+    first = torch.where(usable, 0, time + 1).cummax(0).values
+    last = torch.where(usable, steps - 1, time - 1).flip(0).cummin(0).values.flip(0)
+    begin = torch.minimum(time - WINDOW // 2, last - (WINDOW - 1)).maximum(first)
+    window = [values.gather(0, (begin + k).minimum(last).clamp(0, steps - 1)) for k in range(WINDOW)]
+    median = _median_of_five(*window)
+    deviation = _median_of_five(*((each - median).abs() for each in window))
+    full = usable & (last - first >= WINDOW - 1)
+    return torch.where(full, median, values), deviation
+
+
+def _median_of_five(a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor) -> Tensor:
+    """A sorting network, many times faster than a sort on so short an axis."""
+    low, high = torch.maximum(a.minimum(b), c.minimum(d)), torch.minimum(a.maximum(b), c.maximum(d))
+    return e.clamp(low.minimum(high), low.maximum(high))
+
+
+def despike(values: Tensor, usable: Tensor, kind: str) -> Tensor:
+    """Replace every usable value by its window's median, or with "hampel" only the outliers."""
+    if kind == "none":
+        return values
+    median, deviation = running_median(values, usable)
+    if kind == "median":
+        return median
+    # Five samples give a noisy spread, which alone would flag a tenth of clean data.
+    distance = (values - median).abs()
+    overall = (distance.square().sum(0).sum() / usable.sum().clamp(min=1)).sqrt()
+    return torch.where(distance > _OUTLIER * (_MAD_TO_STD * deviation).maximum(overall), median, values)
+
+
+def accumulate(residuals: Tensor, live: Tensor, decay: float) -> Tensor:
+    """Sum each step's residual with the decayed ones that follow it in its episode."""
+    carry = live[..., None] * decay
+    sums = residuals.clone()
+    for step in range(len(sums) - 2, -1, -1):
+        sums[step].addcmul_(carry[step], sums[step + 1])
+    return sums
+
+
+def estimate(experience: Experience, discount: float, gae_lambda: float, kind: str) -> tuple[Tensor, Tensor]:
+    """The advantages, and the lambda-returns of low, value and high."""
+    residuals = td_residuals(experience, discount)
+    steady = residuals[..., 1] - experience.event
+    spikes = steady - despike(steady, experience.live & ~experience.terminated, kind)
+    sums = accumulate(residuals - spikes[..., None], experience.live, discount * gae_lambda)
+    return sums[..., 1], sums + experience.value[:-1]

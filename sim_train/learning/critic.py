@@ -1,0 +1,59 @@
+"""The interval critic, which gives low <= value <= high, and its losses."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sim_train.networks import Mlp
+
+COVERAGE = 0.9
+_QUANTILES = ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2)
+
+
+class Critic(nn.Module):
+    """The layers work on standardised returns, so one learning rate suits every reward scale."""
+
+    shift: Tensor
+    scale: Tensor
+    stretch: Tensor
+
+    def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.network = Mlp(inputs, hidden, 3, output_gain=0.1)
+        self.register_buffer("shift", torch.zeros(()))
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("stretch", torch.ones(()))  # the calibration's factor on both half-widths
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output = self.network(inputs)
+        value, reach = output[:, :1], nn.functional.softplus(output[:, 1:]) * self.stretch
+        return torch.cat([value - reach[:, :1], value, value + reach[:, 1:]], dim=1) * self.scale + self.shift
+
+    @torch.no_grad()
+    def rescale(self, returns: Tensor, rate: float) -> None:
+        """Move the standardisation towards these returns, and the last layer so that no value changes."""
+        shift = self.shift.lerp(returns.mean(), rate)
+        scale = self.scale.lerp(returns.std().clamp(min=1e-3), rate)
+        last = self.network.linears[-1]
+        last.weight[0] *= self.scale / scale
+        last.bias[0] = (last.bias[0] * self.scale + self.shift - shift) / scale
+        self.shift.copy_(shift)
+        self.scale.copy_(scale)
+
+
+def mse_loss(error: Tensor) -> Tensor:
+    """`error` is target minus prediction, with a last axis of (low, value, high)."""
+    return error[..., 1].square()
+
+
+def interval_loss(error: Tensor) -> Tensor:
+    """Squared error on the value, and pinball losses on the bounds.
+
+    Pinball is a proper score. A width penalty with a hinge collapses, as each backup shrinks the width.
+    """
+    low, value, high = error.unbind(-1)
+    return value.square() + _QUANTILES[0] * low + (-low).relu() + _QUANTILES[1] * high + (-high).relu()
+
+
+VALUE_LOSSES = {"interval": interval_loss, "mse": mse_loss}

@@ -1,0 +1,159 @@
+"""The one policy, from sensors to commands. Training runs this module, and export traces it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from deploy.contract import ActionChannel, Contract, Observation, ObservationTerm
+from firmware_bridge.errors import InputError
+from firmware_bridge.spec import ENCODERS
+from sim_train.graph import Signals
+from sim_train.networks import Mlp
+from sim_train.tasks import Scene, Step, Task
+from sim_train.tasks.step import Unavailable
+
+UNBOUNDED = 1e4  # rad; the limits of a target on a joint with no range
+
+
+class _Watched(dict[str, Tensor]):
+    """Notes which signals are read."""
+
+    def __init__(self, signals: Signals) -> None:
+        super().__init__(signals)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Tensor:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+
+class Observe(nn.Module):
+    """Sensors to features. The state is [started, last action, earlier samples], and zeros mean reset."""
+
+    by_term: Tensor
+
+    def __init__(self, task: Task[Any], scene: Scene) -> None:
+        super().__init__()
+        robot, self._terms = scene.robot, task.observations()
+        self._robot, self._history = robot, task.settings.history
+        allowed = [*ENCODERS, *(name for name, sensor in robot.sensors.items() if sensor.use == "policy")]
+        widths = {name: robot.sensor_widths[name] for name in allowed} | {"action": len(robot.actuators)}
+        widths |= {"goal": len(scene.goals)} if scene.goals else {}
+        blank = _Watched({name: torch.ones(2, width) for name, width in widths.items()})
+        terms = []
+        for name, observed in self._terms.items():
+            try:
+                width = observed.term(Step(robot, blank)).reshape(2, -1).shape[1]
+            except Unavailable as error:
+                raise InputError(
+                    f"The actor's input {name!r} reads {error.name!r}, which {robot.name} cannot give its "
+                    f"policy (it has {', '.join(widths)}). Leave the value to the critic as a probe, "
+                    "give the actor more history, or declare a sensor or an estimator in the robot file."
+                ) from None
+            terms.append(ObservationTerm(name=name, width=width, scale=observed.scale))
+        self.layout = Observation(
+            terms=tuple(terms), history=self._history, order=task.settings.history_order
+        )
+        self.sensors = tuple(name for name in allowed if name in blank.read)
+        self.inputs = (*self.sensors, *(["goal"] if "goal" in blank.read else []))
+
+        sample = sum(term.width for term in terms)
+        self._sample_width, self._actions = sample, len(robot.actuators)
+        self.width = sample * self._history
+        self.state_size = 1 + self._actions + self.width - sample
+        by_time = torch.arange(self.width).reshape(self._history, sample)
+        columns = by_time.split([term.width for term in terms], dim=1)
+        self.register_buffer("by_term", torch.cat([each.flatten() for each in columns]), persistent=False)
+
+    def forward(self, signals: Signals) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the earlier samples for the next state."""
+        state, after_action = signals["state"], 1 + self._actions
+        seen = {name: signals[name] for name in self.inputs} | {"action": state[:, 1:after_action]}
+        step = Step(self._robot, seen)
+        parts = []
+        for observed in self._terms.values():
+            value = observed.term(step).float()
+            value = value if value.dim() == 2 else value.unsqueeze(1)
+            parts.append(value if observed.scale == 1 else value * observed.scale)
+        sample = torch.cat(parts, dim=1)
+        if self._history == 1:
+            return sample, []
+        first = torch.cat([sample] * (self._history - 1), dim=1)
+        window = torch.cat([torch.where(state[:, :1] > 0, state[:, after_action:], first), sample], dim=1)
+        features = window if self.layout.order == "time" else window.index_select(1, self.by_term)
+        return features, [window[:, self._sample_width :]]
+
+
+class Act(nn.Module):
+    """Actions to joint commands: clip, scale, offset, and keep within the robot's limits."""
+
+    clip: Tensor
+    scale: Tensor
+    offset: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, task: Task[Any]) -> None:
+        super().__init__()
+        robot, settings = task.robot.spec, task.settings
+        rows = []
+        for name in robot.actuated:
+            joint, limit = robot.joints[name], robot.actuators[name].torque_limit
+            if robot.actuators[name].mode == "torque":
+                rows.append((1.0, limit, 0.0, -limit, limit))
+            else:
+                low, high = joint.range or (-UNBOUNDED, UNBOUNDED)
+                rows.append((settings.action_clip, settings.action_scale, joint.home, low, high))
+        self.rows = dict(zip(robot.actuated, rows, strict=True))
+        for name, column in zip(
+            ("clip", "scale", "offset", "low", "high"), torch.tensor(rows).T, strict=True
+        ):
+            self.register_buffer(name, column.contiguous(), persistent=False)
+
+    def forward(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The command, and the clipped action."""
+        clipped = torch.minimum(torch.maximum(action, -self.clip), self.clip)
+        return torch.minimum(torch.maximum(self.offset + self.scale * clipped, self.low), self.high), clipped
+
+    def undo(self, command: Tensor) -> Tensor:
+        return (command - self.offset) / self.scale
+
+
+class Policy(nn.Module):
+    def __init__(self, task: Task[Any], scene: Scene, hidden: Sequence[int], initial_std: float) -> None:
+        super().__init__()
+        self._scene = scene
+        self.observe = Observe(task, scene)
+        self.network = Mlp(self.observe.width, hidden, len(scene.robot.actuators), output_gain=0.01)
+        self.log_std = nn.Parameter(torch.full((len(scene.robot.actuators),), math.log(initial_std)))
+        self.act = Act(task)
+
+    def forward(self, signals: Signals) -> dict[str, Tensor]:
+        features, earlier = self.observe(signals)
+        action = self.network(features)
+        command, clipped = self.act(action + self.log_std.exp() * signals["noise"])
+        started = signals["state"][:, :1].clamp(1.0, 1.0)
+        next_state = torch.cat([started, clipped, *earlier], dim=1)
+        return {"command": command, "action": action, "features": features, "next_state": next_state}
+
+    def contract(self) -> Contract:
+        rows = zip(self.act.rows.items(), self.log_std.exp().tolist(), strict=True)
+        return Contract(
+            robot=self._scene.robot,
+            sensors=self.observe.sensors,
+            goal=tuple(self._scene.goals),
+            state_size=self.observe.state_size,
+            observation=self.observe.layout,
+            actions={
+                name: ActionChannel(scale=scale, offset=offset, clip=clip, std=std, limits=(low, high))
+                for (name, (clip, scale, offset, low, high)), std in rows
+            },
+        )
+
+
+def log_probability(noise: Tensor, log_std: Tensor) -> Tensor:
+    """Of the Gaussian action that lies `noise` standard deviations from its mean."""
+    return (-0.5 * noise.square() - log_std - 0.5 * math.log(math.tau)).sum(-1)

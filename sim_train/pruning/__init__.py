@@ -1,0 +1,1 @@
+"""Making the networks smaller by whole units."""

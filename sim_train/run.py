@@ -1,0 +1,132 @@
+"""A run: the folder that training writes. Opening one reads JSON and safetensors, and executes nothing."""
+
+import json
+import platform
+import shutil
+import zlib
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import make_folder, write_atomically
+from firmware_bridge.schema import Schema, check_format, load_json, parse, read_text
+from sim_train.agent import Agent
+from sim_train.monitor import Monitor, fit_monitor
+from sim_train.networks import load_weights
+from sim_train.subject import Subject
+from sim_train.task_file import Setup
+
+RUN_FORMAT = 1
+MAX_RECORD_BYTES = 32 << 20
+RECORD, METRICS, EVENTS, SUMMARY = "run.json", "metrics.jsonl", "tensorboard", "summary.json"
+CHECKPOINTS = ("best", "last", "monitor")
+
+
+class Record(Schema):
+    format: int = RUN_FORMAT
+    seed: int
+    versions: dict[str, str]
+    setup: Setup
+    pruning: dict[str, Any] | None = None  # how this run compares with the one that it was pruned from
+
+
+def versions() -> dict[str, str]:
+    packages = ("driftgate", "torch", "mujoco", "numpy")
+    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+
+
+def refuse_existing_run(path: Path, overwrite: bool) -> None:
+    if path.is_file():
+        raise InputError(f"{path} is a file. A run is a folder: choose another name.")
+    if not path.exists() or all(each.suffix == ".partial" for each in path.iterdir()):
+        return
+    if not (path / RECORD).exists():
+        raise InputError(f"{path} is a folder with other files in it. Choose a new or empty one.")
+    if not overwrite:
+        raise InputError(f"{path} already holds a run. Choose another folder, or pass --overwrite.")
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not (path / RECORD).is_file():
+            raise InputError(f"{path} is not a run: it has no {RECORD}. Give the folder that train wrote.")
+        values = load_json(read_text(path / RECORD, MAX_RECORD_BYTES), path / RECORD)
+        check_format(values.get("format"), RUN_FORMAT, "run", path)
+        self.record = parse(Record, values, path / RECORD)
+        self.setup = self.record.setup
+        task_file = self.setup.task_file
+        if task_file and (
+            not Path(task_file).is_absolute() or Path(task_file).resolve().is_relative_to(path.resolve())
+        ):
+            raise InputError(
+                f"{path / RECORD}: task_file must be the absolute path of your task file, outside the run."
+            )
+
+    @staticmethod
+    def create(path: Path, record: Record, overwrite: bool = False) -> "Run":
+        """Overwriting removes only what a run is made of."""
+        refuse_existing_run(path, overwrite)
+        make_folder(path)
+        for name in (METRICS, SUMMARY, *(f"{each}.safetensors" for each in CHECKPOINTS)):
+            (path / name).unlink(missing_ok=True)
+        shutil.rmtree(path / EVENTS, ignore_errors=True)
+        write_atomically(path / RECORD, record.model_dump_json(indent=1).encode())
+        return Run(path)
+
+    def has(self, checkpoint: str) -> bool:
+        return self._file(checkpoint).exists()
+
+    def save(self, checkpoint: str, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+        owned = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+        write_atomically(self._file(checkpoint), safetensors.torch.save(owned, {"notes": json.dumps(notes)}))
+
+    def load(self, checkpoint: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        path = self._file(checkpoint)
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                return tensors, load_json((file.metadata() or {}).get("notes", "{}"), path)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise InputError(f"{path} is missing or damaged ({error}). Restore it, or train again.") from None
+
+    def agent(self) -> Agent:
+        """With the best checkpoint, or the last one where training stopped before any evaluation."""
+        checkpoint = "best" if self.has("best") else "last"
+        agent = Agent(self.setup)
+        tensors, _ = self.load(checkpoint)
+        load_weights(agent, {k: v for k, v in tensors.items() if "/" not in k}, self._file(checkpoint))
+        return agent
+
+    def monitor(self, agent: Agent) -> Monitor:
+        """The stored monitor if it was fitted to this very policy, or else a new one."""
+        monitor = Monitor(
+            agent.measured_scorer, agent.policy.contract(), self.setup.train.monitor, self.record.seed
+        )
+        tensors, notes = self.load("monitor") if self.has("monitor") else ({}, {})
+        if notes.get("policy") == _fingerprint(agent):
+            load_weights(monitor, tensors, self._file("monitor"))
+        else:
+            fit_monitor(monitor, Subject.of_agent(agent), self.setup.train, self.record.seed)
+        return monitor
+
+    def save_monitor(self, monitor: Monitor, agent: Agent) -> None:
+        self.save("monitor", monitor.state_dict(), {"policy": _fingerprint(agent)})
+
+    def subject(self) -> Subject:
+        agent = self.agent()
+        monitor = self.monitor(agent)
+        return Subject.of_agent(agent, (monitor, monitor.contract(self.setup.train)))
+
+    def _file(self, checkpoint: str) -> Path:
+        return self.path / f"{checkpoint}.safetensors"
+
+
+def _fingerprint(agent: Agent) -> int:
+    return zlib.crc32(b"".join(each.cpu().numpy().tobytes() for each in agent.policy.state_dict().values()))

@@ -1,0 +1,114 @@
+"""A task's rewards, failures and results as one graph."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from firmware_bridge.errors import InputError, unknown
+from sim_train.graph import TRUE, Signals
+from sim_train.policy import Act
+from sim_train.tasks import Scene, Step, Task
+from sim_train.tasks.step import Unavailable
+from sim_train.tasks.task import Term
+
+T = TypeVar("T")
+
+
+def signal_widths(scene: Scene, *, simulated: bool) -> dict[str, int]:
+    """What is known of each step: on the robot, or in the simulator."""
+    robot = scene.robot
+    widths = robot.sensor_widths | dict.fromkeys(("command", "previous_command"), len(robot.actuators))
+    widths |= {"time": 1} | ({"goal": len(scene.goals)} if scene.goals else {})
+    if simulated:
+        probes = {name: probe.width for name, probe in scene.probes.items()}
+        widths |= {TRUE + name: width for name, width in (robot.sensor_widths | probes).items()}
+    return widths
+
+
+class Scorer(nn.Module):
+    """Gives `terms` (weighted), `reward`, `event` (its event terms' part), `terminated` and `metrics`.
+
+    A simulated scorer reads true values. The other keeps only the terms that the robot can measure.
+    """
+
+    weights: Tensor
+    sums: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self, task: Task[Any], scene: Scene, weights: Mapping[str, float], *, simulated: bool
+    ) -> None:
+        super().__init__()
+        self._robot, self._act = scene.robot, Act(task)
+        self.widths = signal_widths(scene, simulated=simulated)
+        self.left_out: list[str] = []
+        rewards = task.rewards()
+        for name in weights:
+            if name not in rewards:
+                raise InputError("weights: " + unknown("reward term", name, rewards))
+        blank = self._step({name: torch.ones(2, width) for name, width in self.widths.items()})
+
+        def usable(table: Mapping[str, T], term_of: Callable[[T], Term]) -> dict[str, T]:
+            kept = {}
+            for name, entry in table.items():
+                try:
+                    shape = term_of(entry)(blank).shape
+                except Unavailable as error:
+                    if simulated:
+                        raise InputError(f"The task's term {name!r} reads an {error}") from None
+                    self.left_out.append(name)
+                    continue
+                if shape != (2,):
+                    raise InputError(f"The task's term {name!r} must give one number a robot. Add .sum(1).")
+                kept[name] = entry
+            return kept
+
+        self._rewards = usable(rewards, lambda reward: reward.term)
+        self._results = usable(task.results(), lambda result: result.term)
+        self._failures = usable(task.failures(), lambda term: term)
+        for kind, table in (("reward term", self._rewards), ("result", self._results)):
+            if not table:
+                raise InputError(f"The task needs at least one {kind} that the robot's sensors can measure.")
+        self.reward_terms = tuple(self._rewards)
+        self.metrics = {name: result.metric for name, result in self._results.items()}
+
+        joints = scene.robot.joints.values()
+        speeds = [joint.velocity_limit or math.inf for joint in joints]
+        bounds = [joint.fault_range or (-math.inf, math.inf) for joint in joints] + [(-v, v) for v in speeds]
+        low, high = torch.tensor(bounds).T.contiguous()
+        for name, values in {
+            "weights": torch.tensor([weights.get(name, each.weight) for name, each in self._rewards.items()]),
+            "sums": torch.tensor([(1.0, each.event) for each in self._rewards.values()]),
+            "low": low,
+            "high": high,
+        }.items():
+            self.register_buffer(name, values.float(), persistent=False)
+
+    def forward(self, signals: Signals) -> dict[str, Tensor]:
+        step = self._step(signals)
+        terms = (
+            torch.stack([each.term(step).float() for each in self._rewards.values()], dim=1) * self.weights
+        )
+        reward, event = (terms @ self.sums).split(1, dim=1)
+        encoders = torch.cat(
+            [signals["joint_pos"], signals["joint_vel"]], dim=1
+        )  # as the firmware reads them
+        failures = [(encoders < self.low) | (encoders > self.high)]
+        failures += [term(step).bool().unsqueeze(1) for term in self._failures.values()]
+        return {
+            "terms": terms,
+            "reward": reward,
+            "event": event,
+            "terminated": torch.cat(failures, dim=1).float().amax(1, keepdim=True),
+            "metrics": torch.stack([each.term(step).float() for each in self._results.values()], dim=1),
+        }
+
+    def _step(self, signals: Signals) -> Step:
+        known = {name: signals[name] for name in self.widths}
+        known["action"] = self._act.undo(signals["command"])
+        known["previous_action"] = self._act.undo(signals["previous_command"])
+        return Step(self._robot, known)

@@ -1,0 +1,69 @@
+"""A policy with all that is needed to simulate and score it, from a run or from a bundle alike."""
+
+from dataclasses import dataclass
+
+from deploy.bundle import Bundle
+from deploy.contract import Contract, Metric, MonitorContract
+from firmware_bridge.schema import Schema, load_json, parse
+from sim_train.agent import Agent
+from sim_train.env import Env
+from sim_train.graph import Graph, OnnxGraph
+from sim_train.plant import Plant
+from sim_train.scene import Scene, scene_of
+from sim_train.starts import RandomStarts
+
+SCORER = "scorer.onnx"
+SCORING = "scorer.json"
+
+
+class Scoring(Schema):
+    """The columns of the simulated scorer's `terms` and `metrics`."""
+
+    reward_terms: tuple[str, ...]
+    metrics: dict[str, Metric]
+
+
+@dataclass(frozen=True)
+class Subject:
+    scene: Scene
+    contract: Contract
+    policy: Graph
+    scoring: Scoring
+    scorer: Graph
+    monitor: tuple[Graph, MonitorContract] | None = None
+
+    @staticmethod
+    def of_agent(agent: Agent, monitor: tuple[Graph, MonitorContract] | None = None) -> "Subject":
+        scoring = Scoring(reward_terms=agent.scorer.reward_terms, metrics=agent.scorer.metrics)
+        return Subject(agent.scene, agent.policy.contract(), agent.policy, scoring, agent.scorer, monitor)
+
+    @staticmethod
+    def of_bundle(bundle: Bundle) -> "Subject":
+        source = f"{bundle.source}: {SCORING}"
+        return Subject(
+            scene_of(bundle),
+            bundle.contract,
+            OnnxGraph(bundle.policy_graph),
+            parse(Scoring, load_json(bundle.member(SCORING), source), source),
+            OnnxGraph(bundle.member(SCORER)),
+            (OnnxGraph(bundle.monitor_graph), bundle.monitor),
+        )
+
+    def monitoring(self) -> tuple[Graph, MonitorContract]:
+        if self.monitor is None:
+            raise ValueError("This policy has no monitor yet. Take it from a run or a bundle.")
+        return self.monitor
+
+    def env(
+        self,
+        count: int,
+        seed: int,
+        physics: str = "mujoco",
+        *,
+        steps: int | None = None,
+        practice: bool = False,
+    ) -> Env:
+        """Randomly drawn robots, starts and goals, with pushes."""
+        scene = self.scene if physics == "mujoco" else self.scene.with_short_steps()
+        starts = RandomStarts(scene, practice=practice, steps=steps)
+        return Env(Plant(scene, physics, count, seed), self.scorer, starts)

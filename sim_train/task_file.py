@@ -1,0 +1,149 @@
+"""The task file: a robot, a task class, and the settings of the task and of its training."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from firmware_bridge.errors import DriftgateError, InputError, unknown
+from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text
+from firmware_bridge.spec import RobotSpec
+from sim_train.learning.settings import TrainSettings
+from sim_train.robot_file import Robot, find_file, load_robot
+from sim_train.tasks import Task
+
+TASK_FORMAT = 1
+BUILT_IN = Path(__file__).parent / "tasks"
+CLASSES = {"cartpole": "sim_train.tasks.cartpole:Cartpole"}
+TABLES = ("train", "settings", "weights", "robot")
+
+
+class TaskFile(Schema):
+    format: int = TASK_FORMAT
+    robot: str  # a built-in name, or a path from this file
+    task: str  # a built-in class, or FILE.py:Class
+    settings: dict[str, Any] = {}
+    weights: dict[str, float] = {}  # replace the weights of the task's reward terms
+    train: dict[str, Any] = {}
+
+
+class Setup(Schema):
+    """A task file with every default filled in and its robot read. A run stores this."""
+
+    name: str
+    task: str
+    task_file: str | None  # absolute; kept only where it names the user's own class
+    robot: RobotSpec
+    mjcf: str
+    settings: dict[str, Any]
+    weights: dict[str, float]
+    train: TrainSettings
+
+    def build_task(self) -> Task[Any]:
+        """The user's Python runs only while their own task file still names it."""
+        path = Path(self.task_file or "")
+        if self.task not in CLASSES and not (path.is_file() and _read(path).task == self.task):
+            raise InputError(
+                f"This needs the class {self.task}, and the task file {path} no longer names it. "
+                "Restore that file, or correct task_file in the run's run.json."
+            )
+        kind = _task_class(self.task, path)
+        return kind(
+            Robot(self.robot, self.mjcf), parse(kind.Settings, self.settings, f"{self.name}: settings")
+        )
+
+    def changed(self, assignments: Sequence[str]) -> "Setup":
+        """Apply `--set` lines: TABLE.KEY=VALUE, where a bare KEY is in `train`."""
+        values = self.model_dump()
+        for assignment in assignments:
+            key, equals, text = (part.strip() for part in assignment.partition("="))
+            if not equals:
+                raise InputError(f"--set {assignment}: write KEY=VALUE, such as train.steps=500000.")
+            *tables, last = key.split(".") if "." in key else ("train", key)
+            if tables[0] not in TABLES:
+                raise InputError(f"--set {assignment}: " + unknown("table", tables[0], TABLES))
+            table = values
+            for name in tables:
+                if not isinstance(table.get(name), dict):
+                    raise InputError(f"--set {assignment}: " + unknown("table", name, table))
+                table = table[name]
+            table[last] = _value(text)
+        return parse(Setup, values, "--set")
+
+
+def load_task(reference: str | Path, assignments: Sequence[str] = ()) -> Setup:
+    """Read a built-in task or a task file."""
+    path = find_file(reference, BUILT_IN, "task")
+    file = _read(path)
+    robot = load_robot(file.robot, path.parent)
+    kind = _task_class(file.task, path)
+    setup = Setup(
+        name=path.stem,
+        task=file.task,
+        task_file=None if file.task in CLASSES else str(path.resolve()),
+        robot=robot.spec,
+        mjcf=robot.mjcf,
+        settings=parse(kind.Settings, file.settings, f"{path}: settings").model_dump(mode="json"),
+        weights=file.weights,
+        train=parse(TrainSettings, kind.recipe | file.train, f"{path}: train"),
+    )
+    return setup.changed(assignments)
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Report a mistake in a task's Python by its place, as bad input."""
+    try:
+        yield
+    except DriftgateError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [
+            frame for frame in frames if "site-packages" not in frame.filename and "<" not in frame.filename
+        ]
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise InputError(f"{what} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def _read(path: Path) -> TaskFile:
+    values = load_toml(read_text(path), path)
+    check_format(values.get("format", 1), TASK_FORMAT, "task", path)
+    if "joints" in values:
+        raise InputError(f'{path} is a robot file. Give a task file, with the line: robot = "{path.name}"')
+    return parse(TaskFile, values, path)
+
+
+def _value(text: str) -> Any:
+    try:
+        return load_toml(f"value = {text}", "--set")["value"]
+    except InputError:
+        return text  # a word needs no quotes
+
+
+def _task_class(reference: str, task_file: Path) -> type[Task[Any]]:
+    if reference in CLASSES:
+        module_name, name = CLASSES[reference].split(":")
+        return getattr(importlib.import_module(module_name), name)
+    file, _, name = reference.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"{task_file}: task: {unknown('class', reference, CLASSES)} Or write FILE.py:Class.")
+    path = task_file.parent / file.replace("\\", "/")
+    spec = importlib.util.spec_from_file_location(f"driftgate_task_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"{task_file}: task: there is no file {path}. Give its path from the task file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with blaming(f"Loading {path}"):
+        spec.loader.exec_module(module)
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and Task in value.__mro__[1:]
+    }
+    if name not in classes:
+        raise InputError(f"{path}: " + unknown("task class", name, classes))
+    return classes[name]

@@ -1,0 +1,78 @@
+"""A task: what the actor sees, what is rewarded, and what counts as success."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
+from torch import Tensor
+
+from deploy.contract import Metric
+from firmware_bridge.schema import Positive, Schema
+from sim_train.robot_file import Robot
+from sim_train.scene import Scene
+from sim_train.tasks.step import Step
+
+Term = Callable[[Step], Tensor]
+History = Annotated[int, Field(ge=1, le=100)]
+
+
+@dataclass(frozen=True)
+class Observed:
+    term: Term  # (robots,) or (robots, width)
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Reward:
+    weight: float
+    term: Term  # (robots,)
+    event: bool = False  # a true one-step reward, which the median filter must not take for a spike
+
+
+@dataclass(frozen=True)
+class Result:
+    term: Term  # (robots,)
+    metric: Metric
+
+
+class TaskSettings(Schema):
+    """The `[settings]` table of a task file. A task class extends it with its own."""
+
+    episode: Positive = 10.0  # s
+    history: History = 1  # observations that the actor sees at once
+    history_order: Literal["time", "term"] = "time"
+    action_scale: Positive = 0.5  # rad per unit of action, on position actuators
+    action_clip: Positive = 10.0  # on position actuators; a torque actuator's action of 1 is its limit
+
+
+SettingsT = TypeVar("SettingsT", bound=TaskSettings)
+
+
+class Task(ABC, Generic[SettingsT]):
+    Settings: ClassVar[type[TaskSettings]] = TaskSettings
+    recipe: ClassVar[dict[str, Any]] = {}  # this task's defaults for the `[train]` table
+
+    def __init__(self, robot: Robot, settings: SettingsT) -> None:
+        self.robot, self.settings = robot, settings
+
+    @abstractmethod
+    def scene(self) -> Scene:
+        """The starts, goals, pushes and probes."""
+
+    @abstractmethod
+    def observations(self) -> dict[str, Observed]:
+        """The actor's inputs. They may read the robot's own sensors, the goal and the last action."""
+
+    @abstractmethod
+    def rewards(self) -> dict[str, Reward]:
+        """The reward of a step is the weighted sum of these."""
+
+    @abstractmethod
+    def results(self) -> dict[str, Result]:
+        """Results in physical units. Their bounds define success."""
+
+    def failures(self) -> dict[str, Term]:
+        """Conditions that end an episode, beyond the robot's own limits."""
+        return {}
