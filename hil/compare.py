@@ -24,6 +24,9 @@ from sim_train.subject import Subject
 
 MIN_EPISODES = 2  # a pass needs this many whole episodes' worth of steps; drift can show in fewer
 _SMALLEST_ADDED_DELAY = 0.005  # s
+_UNEXPLAINED = Cause(
+    "unexplained", evidence="The link's delay is as trained. Check the motors and the sensors."
+)
 
 
 def compare(bundle: Bundle, recordings: Sequence[Path], progress: Progress = silent) -> Comparison:
@@ -60,9 +63,15 @@ def compare(bundle: Bundle, recordings: Sequence[Path], progress: Progress = sil
     outcome = (
         f"{whole.sum():.0f} of {len(whole)} episodes succeeded" if len(whole) else "no episode ran to its end"
     )
+    late = _late_commands(evidence.episodes, contract)
     if ranking.outside.any():
         summary = f"This robot does not behave as the simulated ones do: {_worst(findings)}, and {outcome}."
-        return replace(judged, verdict="drift", summary=summary, causes=_causes(evidence.episodes, contract))
+        return replace(judged, verdict="drift", summary=summary, causes=[late or _UNEXPLAINED])
+    if late:
+        summary = (
+            "This robot's commands arrive later than training covered, though its losses are as simulated."
+        )
+        return replace(judged, verdict="drift", summary=summary, causes=[late])
     needed = MIN_EPISODES * bundle.script.episodes[0].steps - sum(each.steps for each in evidence.scripts)
     if needed > 0:
         more = needed * contract.robot.period
@@ -122,8 +131,8 @@ def _worst(findings: dict[str, Finding]) -> str:
     return f"its {name} is {finding.rig:.3g} {statistic.unit}".rstrip() + f" against their {typical:.3g}"
 
 
-def _causes(episodes: Sequence[RecordedEpisode], contract: Contract) -> list[Cause]:
-    """The firmware times the loop itself, so a delay is named from measurement. Nothing else is named."""
+def _late_commands(episodes: Sequence[RecordedEpisode], contract: Contract) -> Cause | None:
+    """The firmware times the loop itself, so a delay is named from measurement."""
     delays = np.concatenate([episode.delay for episode in episodes])
     low, high = contract.robot.uncertainty.delay
     if np.isfinite(delays).any() and (measured := float(np.nanmedian(delays))) > high + _SMALLEST_ADDED_DELAY:
@@ -132,7 +141,5 @@ def _causes(episodes: Sequence[RecordedEpisode], contract: Contract) -> list[Cau
             f"{low * 1e3:.0f} to {high * 1e3:.0f} ms. Shorten the link's delay, "
             "or widen uncertainty.delay and train again."
         )
-        return [Cause("delay", round(measured - (low + high) / 2, 6), evidence=evidence)]
-    return [
-        Cause("unexplained", evidence="The link's delay is as trained. Check the motors and the sensors.")
-    ]
+        return Cause("delay", round(measured - (low + high) / 2, 6), evidence=evidence)
+    return None

@@ -10,7 +10,7 @@ Values = NDArray[np.float64]
 
 FALSE_ALARMS = 0.02  # the share of simulated robots that score above the threshold
 _MAD_TO_STD = 1.4826
-_TAIL, _TAIL_TO_STD = 0.025, 1 / 1.96
+_TAIL, _TAIL_TO_STD = 0.01, 1 / 2.326
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,7 @@ GENERAL = {
     "interval_width": Statistic("Interval width", "How unsure the monitor is", ratio=True),
     "return": Statistic("Return", "Sum of the rewards that the robot can measure"),
     "success": Statistic("Success", "Share of episodes that met the task's bounds", share=True),
-    "command_jitter": Statistic(
-        "Command jitter", "Median change of the action from tick to tick", ratio=True
-    ),
+    "command_jitter": Statistic("Command jitter", "Mean change of the action from tick to tick", ratio=True),
 }
 
 

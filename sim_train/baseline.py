@@ -41,7 +41,7 @@ class Baseline:
 
     def pack(self) -> bytes:
         arrays = {f"value/{name}": each for name, each in self.values.items()}
-        arrays |= {f"curve/{name}": each for name, each in self.curves.items()}
+        arrays |= {f"curve/{name}": _coarse(each) for name, each in self.curves.items()}
         return pack_arrays(
             arrays | {"advantage_scale": np.array(self.advantage_scale), "span": np.array(self.span)}
         )
@@ -54,6 +54,11 @@ class Baseline:
         )
         mean, std = arrays["advantage_scale"].tolist()
         return Baseline(values, curves, (mean, std), int(arrays["span"]))
+
+
+def _coarse(curves: Floats) -> Floats:
+    """Curves are only plotted, and with 7 bits of mantissa they compress to a third."""
+    return torch.tensor(curves).bfloat16().float().numpy()
 
 
 def simulate_baseline(

@@ -66,7 +66,7 @@ def measure(
     values["coverage"] = _mean(((low <= realised) & (realised <= high)).float(), trace.settled(discount))
     values["return"] = experience.reward.sum(0)
     change = (trace.rows["change"][1:] / scale).abs().mean(-1)
-    values["command_jitter"] = torch.where(live, change, torch.nan).nanmedian(0).values
+    values["command_jitter"] = _mean(change, live)
 
     results = reduce_metrics(
         monitor.metrics, trace.rows["metrics"].numpy(), trace.length.numpy(), contract.robot.period

@@ -13,6 +13,7 @@ from sim_train.pruning.units import cut
 from sim_train.scorer import Scorer
 from sim_train.seeds import seeded, stream
 from sim_train.subject import Subject
+from sim_train.threads import torch_threads
 from sim_train.trace import Trace, run_episodes, settling_steps
 
 _ROUNDS = 6  # the returns' tails are bootstrapped again before each
@@ -54,6 +55,7 @@ class Monitor(nn.Module):
         )
 
 
+@torch_threads()
 def fit_monitor(
     monitor: Monitor,
     subject: Subject,

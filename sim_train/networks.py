@@ -65,11 +65,13 @@ class Mlp(nn.Module):
         return sum(parameter.numel() for parameter in self.parameters())
 
     def activate(self, values: Tensor) -> Tensor:
-        return nn.functional.elu(values)
+        return nn.functional.silu(values)  # as smooth as ELU, and a third of its time on a CPU
 
     def forward(self, values: Tensor) -> Tensor:
+        return self.after_normaliser(self.normaliser(values))
+
+    def after_normaliser(self, values: Tensor) -> Tensor:
         *hidden, last = self.layers
-        values = self.normaliser(values)
         for layer in hidden:
             values = self.activate(layer(values))
         return last(values)

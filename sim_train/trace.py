@@ -11,6 +11,7 @@ from deploy.contract import Contract
 from sim_train.env import Env
 from sim_train.graph import Graph, Signals
 from sim_train.learning.advantages import Experience, accumulate, td_residuals
+from sim_train.threads import torch_threads
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def join(traces: Sequence[Trace]) -> Trace:
     )
 
 
+@torch_threads()
 @torch.no_grad()
 def run_episodes(
     env: Env, policy: Graph, contract: Contract, watch: Graph, *, explore: bool = False

@@ -66,7 +66,7 @@ def _through_the_episode(axes: Axes, findings: Sequence[Finding], seconds: float
     axes.plot(time, median, color="#5d6b7e", linewidth=1)
     for finding, colour in zip(findings, RIGS, strict=False):
         axes.plot(time, np.asarray(finding.rig_curve), color=colour, linewidth=1.8)
-    axes.set(xlabel="time in the episode (s)", ylabel="a step", xlim=(0, seconds))
+    axes.set(xlabel="time in the episode (s)", ylabel="per step", xlim=(0, seconds))
     _scale(axes, "y", findings[0].statistic.ratio)
 
 

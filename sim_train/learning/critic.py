@@ -26,9 +26,12 @@ class Critic(nn.Module):
         self.register_buffer("stretch", torch.ones(()))  # the calibration's factor on both half-widths
 
     def forward(self, inputs: Tensor) -> Tensor:
-        output = self.network(inputs)
+        return self.standardised(self.network.normaliser(inputs)) * self.scale + self.shift
+
+    def standardised(self, normalised_inputs: Tensor) -> Tensor:
+        output = self.network.after_normaliser(normalised_inputs)
         value, reach = output[:, :1], nn.functional.softplus(output[:, 1:]) * self.stretch
-        return torch.cat([value - reach[:, :1], value, value + reach[:, 1:]], dim=1) * self.scale + self.shift
+        return torch.cat([value - reach[:, :1], value, value + reach[:, 1:]], dim=1)
 
     @torch.no_grad()
     def rescale(self, returns: Tensor, rate: float) -> None:

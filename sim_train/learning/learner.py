@@ -8,6 +8,7 @@ from torch import Tensor
 from sim_train.agent import Agent
 from sim_train.learning.ppo import Ppo
 from sim_train.learning.rollout import Collector, Rollout
+from sim_train.threads import torch_threads
 
 
 class Learner:
@@ -18,6 +19,7 @@ class Learner:
         self._ppo = Ppo(agent.policy, agent.critic, settings, env.plant.generator)
         self._optimisers = {"actor": self._ppo.actor_optimiser, "critic": self._ppo.critic_optimiser}
 
+    @torch_threads()
     def iterate(self, learning_rate: float, vf_coef: float) -> dict[str, float]:
         rollout = self._collector.collect()
         losses = self._ppo.update(rollout, learning_rate, vf_coef)

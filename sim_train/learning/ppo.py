@@ -1,6 +1,8 @@
 """One PPO update, from a rollout to new weights."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from sim_train.learning.critic import VALUE_LOSSES, Critic
 from sim_train.learning.rollout import Rollout
 from sim_train.learning.settings import TrainSettings
 from sim_train.policy import Policy, log_probability
+from sim_train.threads import cores, torch_threads
 
 _LOG_PROBABILITY_ROUNDING = 1e-2
 
@@ -29,68 +32,74 @@ class Ppo:
         self.critic_optimiser = torch.optim.Adam(critic.parameters(), eps=1e-5, fused=True)
 
     def update(self, rollout: Rollout, learning_rate: float, vf_coef: float) -> dict[str, float]:
-        policy, critic, settings = self.policy, self.critic, self.settings
+        policy, critic, settings, live = self.policy, self.critic, self.settings, rollout.live
+        if live.sum() < 2 * settings.minibatches:
+            return {}
         # Adam cancels a constant factor on a loss, so the critic's weight acts on its step size.
         self.actor_optimiser.param_groups[0]["lr"] = learning_rate
         self.critic_optimiser.param_groups[0]["lr"] = learning_rate * vf_coef
 
         with torch.no_grad():
-            value = critic(rollout.critic_inputs.flatten(0, 1)).unflatten(0, rollout.critic_inputs.shape[:2])
-            experience = Experience(
-                rollout.terms.sum(-1), rollout.event, value, rollout.live, rollout.terminated
-            )
+            value = torch.stack([critic(row) for row in rollout.critic_inputs])
+            experience = Experience(rollout.terms.sum(-1), rollout.event, value, live, rollout.terminated)
             advantage, returns = estimate(
                 experience, settings.discount, settings.gae_lambda, settings.median_filter
             )
-            live = rollout.live
-            inputs, action, advantage, returns = (
-                rollout.critic_inputs[:-1][live],
-                rollout.action[live],
-                advantage[live],
-                returns[live],
-            )
-            if len(inputs) < 2 * settings.minibatches:
-                return {}
+            inputs, advantage, returns = rollout.critic_inputs[:-1][live], advantage[live], returns[live]
             features = inputs[:, : policy.observe.width]
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-            old_log_probability = log_probability(rollout.noise[live], policy.log_std)
-            self._check_parity(features[:256], action[:256], old_log_probability[:256])
             critic.rescale(returns[:, 1], rate=0.1)
-            held_out_error = (returns[:, 1] - value[:-1][live][:, 1]).square().mean() / critic.scale.square()
+            held_out_error = (advantage / critic.scale).square().mean()
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            log_probabilities = log_probability(rollout.noise[live], policy.log_std)
 
-        actor_log, critic_log, kl = [], [], 0.0
-        for _ in range(settings.epochs):
-            for batch in torch.randperm(len(inputs), generator=self._generator).tensor_split(
-                settings.minibatches
-            ):
-                if kl < settings.kl_limit:
-                    log_ratio = (
-                        self._log_probability(features[batch], action[batch]) - old_log_probability[batch]
-                    )
-                    policy_loss = clipped_loss(log_ratio, advantage[batch], settings.clip_range).mean()
-                    entropy = (policy.log_std + 0.5 * math.log(math.tau * math.e)).sum()
-                    norm = self._descend(self.actor_optimiser, policy_loss - settings.entropy_bonus * entropy)
-                    kl = (log_ratio.expm1() - log_ratio).mean().item()
-                    actor_log.append((policy_loss.item(), entropy.item(), norm))
-                error = (returns[batch] - critic(inputs[batch])) / critic.scale
-                value_loss = VALUE_LOSSES[settings.value_loss](error).mean()
-                critic_log.append((value_loss.item(), self._descend(self.critic_optimiser, value_loss)))
+        shuffles = [torch.randperm(len(inputs), generator=self._generator) for _ in range(settings.epochs)]
+        batches = [batch for shuffle in shuffles for batch in shuffle.tensor_split(settings.minibatches)]
+        # The two networks share nothing, and run faster side by side than split across the cores in turn.
+        with torch_threads(max(1, cores() // 2)), ThreadPoolExecutor(min(2, cores())) as pool:
+            actor = pool.submit(
+                self._train_actor, batches, features, rollout.action[live], log_probabilities, advantage
+            )
+            log = pool.submit(self._train_critic, batches, inputs, returns).result() | actor.result()
 
         # Only now: before the epochs it would change the policy that the rollout's probabilities came from.
         policy.network.normaliser.update(features)
         critic.network.normaliser.update(inputs)
+        width = (value[..., 2] - value[..., 0]).mean()
+        return log | {"critic/held_out_error": held_out_error.item(), "critic/width": width.item()}
 
-        names = ("loss/policy", "policy/entropy", "gradient/policy", "loss/value", "gradient/value")
-        means = torch.tensor(actor_log).mean(0).tolist() + torch.tensor(critic_log).mean(0).tolist()
-        return dict(zip(names, means, strict=True)) | {
+    def _train_actor(
+        self, batches: list[Tensor], features: Tensor, action: Tensor, at_rollout: Tensor, advantage: Tensor
+    ) -> dict[str, float]:
+        network, log_std, settings = self.policy.network, self.policy.log_std, self.settings
+        normalised, losses, norms = network.normaliser(features), [], []
+        for batch in batches:
+            mean = network.after_normaliser(normalised.index_select(0, batch))
+            log_ratio = log_probability((action[batch] - mean) / log_std.exp(), log_std) - at_rollout[batch]
+            if not losses:
+                _require_parity(log_ratio)
+            kl = (log_ratio.expm1() - log_ratio).mean().item()
+            if kl > settings.kl_limit:
+                break
+            loss = clipped_loss(log_ratio, advantage[batch], settings.clip_range).mean()
+            entropy = (log_std + 0.5 * math.log(math.tau * math.e)).sum()
+            norms.append(self._descend(self.actor_optimiser, loss - settings.entropy_bonus * entropy))
+            losses.append(loss.item())
+        return {
+            "loss/policy": fmean(losses),
+            "gradient/policy": fmean(norms),
+            "policy/entropy": entropy.item(),
             "policy/kl": kl,
-            "critic/held_out_error": held_out_error.item(),
-            "critic/width": (value[..., 2] - value[..., 0]).mean().item(),
+            "policy/updates": len(losses),
         }
 
-    def _log_probability(self, features: Tensor, action: Tensor) -> Tensor:
-        log_std = self.policy.log_std
-        return log_probability((action - self.policy.network(features)) / log_std.exp(), log_std)
+    def _train_critic(self, batches: list[Tensor], inputs: Tensor, returns: Tensor) -> dict[str, float]:
+        critic, value_loss, losses, norms = self.critic, VALUE_LOSSES[self.settings.value_loss], [], []
+        normalised, targets = critic.network.normaliser(inputs), (returns - critic.shift) / critic.scale
+        for batch in batches:
+            loss = value_loss(targets[batch] - critic.standardised(normalised.index_select(0, batch))).mean()
+            norms.append(self._descend(self.critic_optimiser, loss))
+            losses.append(loss.item())
+        return {"loss/value": fmean(losses), "gradient/value": fmean(norms)}
 
     def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> float:
         optimiser.zero_grad()
@@ -100,10 +109,10 @@ class Ppo:
         optimiser.step()
         return norm.item()
 
-    def _check_parity(self, features: Tensor, action: Tensor, at_rollout: Tensor) -> None:
-        gap = (self._log_probability(features, action) - at_rollout).abs().max().item()
-        if not gap < _LOG_PROBABILITY_ROUNDING:
-            raise CheckFailed(
-                f"Log-probabilities at rollout and before the update differ by {gap:.3g}, so PPO would learn "
-                "from another policy than the one that acted. Look for a non-finite observation term."
-            )
+
+def _require_parity(log_ratio: Tensor) -> None:
+    if not (gap := log_ratio.abs().max().item()) < _LOG_PROBABILITY_ROUNDING:
+        raise CheckFailed(
+            f"Log-probabilities at rollout and before the update differ by {gap:.3g}, so PPO would learn "
+            "from another policy than the one that acted. Look for a non-finite observation term."
+        )

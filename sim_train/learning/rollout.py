@@ -8,6 +8,7 @@ from torch import Tensor
 from sim_train.env import Env
 from sim_train.graph import TRUE, Signals
 from sim_train.policy import Policy
+from sim_train.threads import torch_threads
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Collector:
             inputs[..., :width], inputs, action, noise, terms, event, live, terminated, done
         )
 
+    @torch_threads()
     @torch.no_grad()
     def collect(self) -> Rollout:
         """Fill the same buffers again."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from sim_train.parameters import Parameters
 from sim_train.physics.model import Model
 from sim_train.rotations import to_local
+from sim_train.threads import cores
 
 _NOTHING, _VELOCITY = mujoco.mjtStage.mjSTAGE_NONE, mujoco.mjtStage.mjSTAGE_VEL
 
@@ -17,7 +18,7 @@ class MujocoBatch:
     def __init__(self, model: Model, count: int) -> None:
         self.description = f"MuJoCo {mujoco.__version__}"
         self._model = model
-        self.batch = Batch(model.mj, count, nthread=min(count, torch.get_num_threads()))
+        self.batch = Batch(model.mj, count, nthread=min(count, cores()))
         self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
         self._applied = self.batch.bind("qfrc_applied")
         self._sensordata = self.batch.bind("sensordata") if model.sensors else np.zeros((count, 0))

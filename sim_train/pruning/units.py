@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sim_train.networks import Mlp
+from sim_train.threads import torch_threads
 
 _RIDGE = 1e-6
 
@@ -59,6 +60,7 @@ def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     return layer
 
 
+@torch_threads()
 def distil(student: Mlp, inputs: Tensor, targets: Tensor, updates: int, generator: torch.Generator) -> None:
     optimiser = torch.optim.Adam(student.parameters(), 3e-3, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=updates, pct_start=0.1)

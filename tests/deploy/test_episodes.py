@@ -66,7 +66,11 @@ def test_an_episode_holds_the_pose_through_the_ramp_then_runs_the_policy_from_ze
     summary = run(episodes=2, slope=0.125, steps=4)
     assert run.targets == ([0.0625] * 5 + [0.0, 0.125, 0.25, 0.375]) * 2
     assert run.bench.firmware.mode == Mode.DISARMED
-    assert (summary.ticks, summary.lost_ticks, summary.realness.physics) == (8, 0, "real")
+    assert (summary.ticks, summary.lost_ticks, summary.realness.physics) == (
+        8,
+        0,
+        "real, as far as the device says",
+    )
     recording = run.recording
     assert recording.complete and recording.counters == summary.counters
     for episode in recording.episodes:
@@ -105,9 +109,9 @@ def test_a_clamped_command_is_noted_once(run):
 
 
 def test_a_non_finite_command_is_never_sent(run):
-    with pytest.raises(RigFault, match="Refused the command nan for joint 'a'"):
-        run(offset=math.nan)
-    assert run.targets == [0.0] * 5
+    with pytest.raises(RigFault, match="Refused the command inf for joint 'a'"):
+        run(slope=3e38)  # overflows at the third step
+    assert run.targets == [0.0] * 6 + [2.0]
     assert run.bench.firmware.mode == Mode.DISARMED
 
 

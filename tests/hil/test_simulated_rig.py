@@ -62,7 +62,7 @@ def test_the_same_seed_gives_the_same_recording(record, tmp_path, physics):
         recording = record(bundle, physics=physics, episodes=2, seed=seed, explore=True, drawn=True)
         runs.append(list(read_messages(tmp_path / "rig.mcap")))
     assert runs[0] == runs[1] != runs[2]
-    assert (recording.realness.physics, recording.realness.clock) == (physics, "lockstep")
+    assert (recording.realness.physics, recording.realness.clock) == (f"simulated: {physics}", "lockstep")
     for episode, start in zip(recording.episodes, STARTS, strict=True):
         cart = episode.sensors["joint_pos"][:, 0]
         assert cart[0] == pytest.approx(start["cart"], abs=0.01) and cart[-1] > cart[0] + 0.02
@@ -176,4 +176,4 @@ def test_serve_starts_the_script_again_for_each_host(tmp_path):
             assert server.wait() == 130
         finally:
             server.kill()
-    assert (summary.realness.physics, summary.realness.link) == ("mujoco", "pyserial on a pty")
+    assert (summary.realness.physics, summary.realness.link) == ("simulated: mujoco", "pyserial on a pty")
