@@ -10,10 +10,10 @@ TORCH ?= torch==2.13.0
 demo: install
 	$(BIN)/driftgate demo --out demo --overwrite
 
-test: install
+test: $(VENV)/installed-dev
 	$(BIN)/pytest -q
 
-lint: install
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,5 +27,9 @@ $(VENV)/installed: pyproject.toml
 	@command -v $(firstword $(CC)) >/dev/null || { \
 	  echo "The firmware needs a C compiler. Run: sudo apt install build-essential"; exit 2; }
 	@$(PYTHON) -m venv $(VENV) || { echo "Python's venv is missing. Run: sudo apt install python3-venv"; exit 2; }
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[train,cpu,dev]'
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[train,cpu]'
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable '.[train,cpu,warp,dev]'
 	touch $@

@@ -72,8 +72,9 @@ class Bundle:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the policy: the same graph and contract give the same commands."""
-        return _sha256(self.policy_graph + self.contract.model_dump_json().encode())
+        """Identifies the policy. Defaults are left out, so a later release's new fields change nothing."""
+        contract = self.contract.model_dump(mode="json", exclude_defaults=True)
+        return _sha256(self.policy_graph + json.dumps(contract).encode())
 
     def member(self, name: str) -> bytes:
         if name not in self.files:

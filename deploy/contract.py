@@ -41,6 +41,7 @@ class Metric(Schema):
     # "longest" is the longest unbroken time, in seconds, for which the signal is above 0.5.
     reduce: Literal["mean", "max", "min", "longest"] = "mean"
     last: Positive | None = None  # s; only the end of the episode counts
+    despike: bool = False  # the signal first passes a running median of 5 ticks
     at_most: float | None = None  # an episode succeeds if it meets every bound and never terminates
     at_least: float | None = None
 

@@ -17,6 +17,9 @@ def reduce_metrics(
     results = {}
     for (name, metric), signal in zip(metrics.items(), np.moveaxis(signals, 2, 0), strict=True):
         counts = (tick >= np.minimum(length, 1)) & (tick <= length)
+        if metric.despike:
+            window = [np.clip(tick + shift, 0, length) for shift in range(-2, 3)]
+            signal = np.median([np.take_along_axis(signal, rows, 0) for rows in window], axis=0)
         if metric.last is not None:
             counts &= tick > length - max(1, round(metric.last / period))
         if metric.reduce == "mean":

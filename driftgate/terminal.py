@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from firmware_bridge.errors import DriftgateError, InputError, RigFault
+from sim_train.progress import WARNING
 
 if TYPE_CHECKING:
     from deploy.parity import Check
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 _TRAIN_EXTRA = (
     "gymnasium",
+    "imageio_ffmpeg",
     "jinja2",
     "matplotlib",
     "mujoco",
@@ -48,6 +50,9 @@ class Terminal:
 
     def progress(self, stage: str, share: float | None, detail: str) -> None:
         """A bar on a terminal, and a line now and then in a log."""
+        if stage == WARNING:
+            self.say(f"warning: {detail}")
+            return
         if not self._console.is_terminal:
             if (
                 stage != self._stage

@@ -29,7 +29,12 @@ MAX_SENSORS = 16
 MAX_NAME_BYTES = 63
 ENCODERS = ("joint_pos", "joint_vel")
 # Tensors that share a namespace with the sensors in the exported graphs.
-RESERVED_NAMES = (*ENCODERS, "goal", "state", "noise", "features", "command", "previous_command", "time")
+RESERVED_NAMES = (
+    *ENCODERS,
+    *("goal", "state", "noise", "time", "phase", "features", "next_state"),
+    *("action", "previous_action", "command", "previous_command"),
+    *("terms", "reward", "event", "terminated", "metrics", "value"),
+)
 
 SensorKind = Literal["orientation", "gyro", "accelerometer", "force", "position", "velocity"]
 
@@ -108,10 +113,19 @@ class Sensor(Schema):
         return 4 if self.kind == "orientation" else 3
 
 
+class Estimator(Schema):
+    """A value worked out from the sensors. Leg odometry gives the IMU's velocity, in its own frame."""
+
+    kind: Literal["leg_odometry"]
+    orientation: Name  # the sensors that it reads, beside the encoders
+    gyro: Name
+
+
 class Uncertainty(Schema):
     """Uniform ranges, drawn for each simulated robot. The nominal robot sits at their centres."""
 
     mass: PositiveRange = (1.0, 1.0)  # factor, each body
+    payload: Range = (0.0, 0.0)  # kg, added to a floating base, or else to the last body
     friction: NonNegativeRange = (1.0, 1.0)  # factor, each joint's dry friction
     damping: NonNegativeRange = (1.0, 1.0)  # factor, each joint
     contact_friction: PositiveRange = (1.0, 1.0)  # factor
@@ -143,6 +157,9 @@ class RobotSpec(Schema):
     joints: Annotated[dict[Name, Joint], Field(min_length=1, max_length=MAX_JOINTS)]
     actuators: Annotated[dict[Name, Actuator], Field(min_length=1)]  # by joint name
     sensors: Annotated[dict[Name, Sensor], Field(max_length=MAX_SENSORS)] = {}
+    estimators: dict[Name, Estimator] = {}
+    feet: tuple[Name, ...] = ()  # sites
+    tool: Name | None = None  # a site
     left_alone: tuple[str, ...] = ()  # joints of the model with neither encoder nor motor
     uncertainty: Uncertainty = Uncertainty()
 
@@ -180,9 +197,16 @@ class RobotSpec(Schema):
         for name in self.left_alone:
             if name in self.joints:
                 raise ValueError(f"{name!r} is in both joints and left_alone. Remove it from one.")
-        for name in self.sensors:
-            if name in RESERVED_NAMES:
-                raise ValueError(f"sensors: the name {name!r} is reserved. Choose another.")
+        for name in (*self.sensors, *self.estimators):
+            if name in RESERVED_NAMES or "/" in name or (name in self.sensors and name in self.estimators):
+                raise ValueError(f"the name {name!r} is reserved, taken or has a slash. Choose another.")
+        for name, estimator in self.estimators.items():
+            if not self.feet:
+                raise ValueError(f'estimators.{name} needs the feet. Add their sites: feet = ["a", "b"]')
+            for kind, sensor in (("orientation", estimator.orientation), ("gyro", estimator.gyro)):
+                fitting = [key for key, each in self.sensors.items() if each.kind == kind]
+                if sensor not in fitting:
+                    raise ValueError(f"estimators.{name}: " + unknown(f"{kind} sensor", sensor, fitting))
         if self.watchdog < 2 * self.period:
             raise ValueError(
                 f"watchdog {self.watchdog} s would trip between commands at {self.rate:g} Hz. "
@@ -194,4 +218,11 @@ class RobotSpec(Schema):
 def read_robot(path: Path) -> RobotSpec:
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), ROBOT_FORMAT, "robot", path)
+    for shared, table in (("every_joint", "joints"), ("every_actuator", "actuators")):
+        common, entries = values.get(shared), values.get(table)
+        if isinstance(common, dict) and isinstance(entries, dict):
+            del values[shared]
+            values[table] = {
+                name: common | each if isinstance(each, dict) else each for name, each in entries.items()
+            }
     return parse(RobotSpec, values, path)

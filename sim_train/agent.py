@@ -1,11 +1,13 @@
 """A task brought to life: its scene, its policy, its critic and its two scorers."""
 
+import math
 from typing import Any
 
 from torch import nn
 
 from sim_train.env import Env
 from sim_train.learning.critic import Critic
+from sim_train.networks import load_weights
 from sim_train.parameters import Parameters
 from sim_train.physics.model import Model
 from sim_train.plant import Plant
@@ -13,6 +15,7 @@ from sim_train.policy import Policy
 from sim_train.scorer import Scorer
 from sim_train.seeds import seeded
 from sim_train.starts import RandomStarts
+from sim_train.symmetry import Symmetry, find_symmetry
 from sim_train.task_file import Setup, blaming
 from sim_train.tasks import Task
 
@@ -25,7 +28,7 @@ class Agent(nn.Module):
         self.setup, settings = setup, setup.train
         with blaming(f"The task {setup.task}"), seeded(seed):
             task: Task[Any] = setup.build_task()
-            self.scene = task.scene()
+            self.scene, self._mirrored_goal = task.scene(), task.mirrored_goal
             self.policy = Policy(task, self.scene, settings.actor, settings.initial_std)
             self.scorer = Scorer(task, self.scene, setup.weights, simulated=True)
             self.measured_scorer = Scorer(task, self.scene, setup.weights, simulated=False)
@@ -33,6 +36,23 @@ class Agent(nn.Module):
             probes = sum(probe.width for probe in self.scene.probes.values())
             self.critic = Critic(self.policy.observe.width + probes + varied, settings.critic)
 
-    def training_env(self, seed: int) -> Env:
-        plant = Plant(self.scene, "mujoco", self.setup.train.robots, seed)
+    def copy(self) -> "Agent":
+        """On torch's default device."""
+        twin = Agent(self.setup)
+        load_weights(twin, self.state_dict(), "The original")
+        return twin
+
+    def make_symmetric(self) -> Symmetry | None:
+        """Make an untrained actor its own mirror image, if the task asks for that. May raise `Asymmetric`."""
+        if self._mirrored_goal is None or not self.setup.train.symmetry:
+            return None
+        symmetry = find_symmetry(self.policy, self.scene, self._mirrored_goal)
+        layers = list(self.policy.network.parameters())
+        weights = nn.utils.parameters_to_vector([*layers, self.policy.log_std]).detach()
+        mixed = (weights + symmetry.parameters(weights)) / math.sqrt(2)  # keeps the initial variance
+        nn.utils.vector_to_parameters(mixed, layers)
+        return symmetry
+
+    def training_env(self, seed: int, physics: str = "mujoco") -> Env:
+        plant = Plant(self.scene, physics, self.setup.train.robots, seed)
         return Env(plant, self.scorer, RandomStarts(self.scene, practice=True))

@@ -31,8 +31,8 @@ class Drive:
         self._kp.copy_(self._gains[0] * parameters["kp"])
         self._kd.copy_(self._gains[1] * parameters["kd"])
         self._gain.copy_(torch.where(self._by_position, self._kp, 1.0))
-        self._zero.copy_(parameters["encoder_offset"][:, plant.actuated])
-        pose = (plant.position[:, plant.actuated] + self._zero) * self._by_position
+        self._zero.copy_(plant.driven(parameters["encoder_offset"]))
+        pose = (plant.driven(plant.position) + self._zero) * self._by_position
         self.hold.copy_(torch.where(chosen[:, None], pose, self.hold))
         self._sent.copy_(torch.where(chosen[:, None], self.hold, self._sent))
         late = torch.round(parameters["delay"].T / plant.timestep).long()
@@ -44,7 +44,7 @@ class Drive:
         self._sent.copy_(torch.cat([command[None], self._sent[:-1]]))
         drive = self._sent[self._age, self._rows] * self._gain - self._kp * self._zero
         for substep in range(self._substeps):
-            position, velocity = plant.position[:, plant.actuated], plant.velocity[:, plant.actuated]
+            position, velocity = plant.driven(plant.position), plant.driven(plant.velocity)
             torque = (drive[substep] - self._kp * position - self._kd * velocity).clamp(
                 -self._limit, self._limit
             )

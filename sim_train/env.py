@@ -42,7 +42,7 @@ class Env:
         self.ramp_ticks = ramp_ticks or robot.ramp_ticks
         self._within_tick = (torch.arange(scene.substeps) / scene.substeps)[:, None]
         by_position = torch.tensor([robot.actuators[name].mode == "position" for name in robot.actuated])
-        self._neutral = plant.home[plant.actuated] * by_position
+        self.neutral = plant.home[plant.actuated] * by_position
         if scene.pushes:
             sizes = [scene.pushes.joints.get(name, 0.0) for name in robot.joints]
             self._push_sizes = torch.tensor([*sizes, scene.pushes.base, scene.pushes.base])
@@ -51,7 +51,7 @@ class Env:
         self.steps = torch.zeros_like(self.tick)  # the episode's length
         self._done = plant.everyone.clone()
         self._goal = torch.zeros(self.count, len(scene.goals))
-        self._command = self._neutral.repeat(self.count, 1)
+        self._command = self.neutral.repeat(self.count, 1)
 
     def start(self) -> Transition:
         """Begin an episode on every robot, and run its ramp. The result holds the first reading."""
@@ -62,7 +62,7 @@ class Env:
 
     def step(self, command: Tensor) -> Transition:
         plant, scene = self.plant, self.plant.scene
-        if self._done.any():
+        if not plant.on_host or self._done.any():
             self._restart(self._done)
         live = self.tick >= 0
         if scene.pushes:
@@ -75,8 +75,8 @@ class Env:
         signals = plant.measure(truth) | {TRUE + name: value for name, value in truth.items()}
         signals["goal"] = self._goal.clone()
         signals["time"] = self.tick[:, None] * scene.robot.period
-        signals["previous_command"] = torch.where(live[:, None], self._command, self._neutral)
-        signals["command"] = torch.where(live[:, None], command, self._neutral)
+        signals["previous_command"] = torch.where(live[:, None], self._command, self.neutral)
+        signals["command"] = torch.where(live[:, None], command, self.neutral)
         self._command.copy_(signals["command"])
 
         score = self._scorer(signals) if self._scorer else {}
@@ -90,7 +90,7 @@ class Env:
         if self._redraw:
             plant.parameters.draw(chosen, plant.generator)
         position, velocity, goal, steps = self._starts(self.count, plant.generator)
-        plant.reset(chosen, position, velocity)
+        plant.reset(chosen, position, velocity, sense=False)
         self._drive.reset(chosen)
         self._goal.copy_(torch.where(chosen[:, None], goal, self._goal))
         self.steps.copy_(torch.where(chosen, steps, self.steps))

@@ -9,6 +9,7 @@ from deploy.contract import Contract, MonitorContract
 from sim_train.graph import Signals
 from sim_train.learning.critic import COVERAGE, Critic, interval_loss
 from sim_train.learning.settings import TrainSettings
+from sim_train.networks import moments
 from sim_train.pruning.units import cut
 from sim_train.scorer import Scorer
 from sim_train.seeds import seeded, stream
@@ -86,7 +87,7 @@ def fit_monitor(
         critic.shift.copy_(trace.rows["reward"][1:][live].mean() / (1 - discount))
     for _ in range(_ROUNDS):
         returns = trace.returns(_values(critic, trace), discount)[live]
-        critic.rescale(returns[:, 1], rate=1.0)
+        critic.rescale(*moments(returns[:, 1]), rate=1.0)
         for batch in torch.randint(len(inputs), (updates, _BATCH), generator=generator):
             optimiser.zero_grad()
             interval_loss((returns[batch] - critic(inputs[batch])) / critic.scale).mean().backward()

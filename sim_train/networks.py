@@ -1,7 +1,7 @@
 """The layers that the actor, the critic and the monitor are made of."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import torch
@@ -11,6 +11,15 @@ from firmware_bridge.errors import InputError
 
 MIN_STD = 0.01  # keeps an input that never varied in training from being blown up on the robot
 INPUT_CLIP = 10.0  # standard deviations
+
+
+Average = Callable[[Tensor], Tensor]
+
+
+def moments(values: Tensor, across_ranks: Average = lambda each: each) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of the rows."""
+    mean = across_ranks(values.mean(0))
+    return mean, across_ranks((values - mean).square().mean(0))
 
 
 class Normaliser(nn.Module):
@@ -31,9 +40,8 @@ class Normaliser(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * self.gain).clamp(-INPUT_CLIP, INPUT_CLIP)
 
-    def update(self, values: Tensor) -> None:
-        mean = values.mean(0)
-        variance = (values - mean).square().mean(0)
+    def update(self, values: Tensor, across_ranks: Average = lambda each: each) -> None:
+        mean, variance = moments(values, across_ranks)
         self.count += len(values)
         share, shift = len(values) / self.count, mean - self.mean
         self.variance.copy_(self.variance.lerp(variance, share) + share * (1 - share) * shift.square())

@@ -1,5 +1,7 @@
 """What differs from one simulated robot to the next."""
 
+from collections.abc import ItemsView
+
 import torch
 from torch import Tensor
 
@@ -22,20 +24,32 @@ class Parameters:
         table = {name: [bounds] * widths.get(name, 1) for name, bounds in robot.uncertainty}
         table |= {f"bias:{name}": [(-each.bias, each.bias)] * 3 for name, each in robot.sensors.items()}
 
-        self._low, self._high = torch.tensor([bounds for rows in table.values() for bounds in rows]).T
+        columns = [bounds for rows in table.values() for bounds in rows]
+        self._low, self._high = torch.tensor(columns).T
         self.values = ((self._low + self._high) / 2).repeat(count, 1)
         views = self.values.split([len(rows) for rows in table.values()], dim=1)
         self._views = dict(zip(table, views, strict=True))
-        self._varied = torch.nonzero(self._high > self._low)[:, 0]
+        self._per_kilogram = torch.zeros(model.mj.nbody - 1)
+        self._per_kilogram[model.loaded_body - 1] = 1 / max(model.mj.body_mass[model.loaded_body], 1e-6)
+        self._varied = torch.tensor(
+            [k for k, (low, high) in enumerate(columns) if high > low], dtype=torch.long
+        )
 
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._views.items()
 
     def draw(self, chosen: Tensor, generator: torch.Generator) -> None:
         """Draw the chosen rows afresh from the robot file's ranges."""
         fresh = torch.lerp(self._low, self._high, torch.rand(self.values.shape, generator=generator))
         self.values.copy_(torch.where(chosen[:, None], fresh, self.values))
 
+    def mass_factors(self) -> Tensor:
+        """Each body's factor on its mass and inertia, with the payload."""
+        return self["mass"] + self["payload"] * self._per_kilogram
+
     def varied(self) -> Tensor:
         """The columns whose range has any width."""
-        return self.values[:, self._varied]
+        return self.values.index_select(1, self._varied)

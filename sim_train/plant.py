@@ -10,6 +10,7 @@ from sim_train.physics.interface import open_physics
 from sim_train.physics.model import Model
 from sim_train.rotations import perturb
 from sim_train.scene import Scene
+from sim_train.seeds import new_generator
 
 
 class Plant:
@@ -23,13 +24,15 @@ class Plant:
         self.model = Model(scene)
         self.timestep = float(self.model.mj.opt.timestep)
         self.physics = open_physics(physics, self.model, count)
+        self.on_host = physics != "warp"  # so looking at a value costs nothing
         self.parameters = Parameters(self.model, count)
-        self.generator = torch.Generator().manual_seed(seed)
+        self.generator = new_generator(seed)
         self.everyone = torch.ones(count, dtype=torch.bool)
 
         robot = scene.robot
         joints = robot.joints.values()
-        self.actuated = torch.from_numpy(self.model.actuated)
+        self.actuated = torch.tensor(self.model.actuated.tolist())
+        self._all_driven = len(robot.actuators) == len(joints)
         self.home = torch.tensor([joint.home for joint in joints])
         self._noise = torch.tensor([[joint.noise, joint.velocity_noise] for joint in joints]).T[:, None]
         self._resolution = torch.tensor([joint.resolution for joint in joints])
@@ -43,10 +46,14 @@ class Plant:
         self.position, self.velocity = self.home.repeat(count, 1), torch.zeros(count, len(joints))
         self.reset(self.everyone, self.position)
 
-    def reset(self, chosen: Tensor, position: Tensor, velocity: Tensor | None = None) -> None:
+    def reset(
+        self, chosen: Tensor, position: Tensor, velocity: Tensor | None = None, sense: bool = True
+    ) -> None:
         """Apply `parameters` to the chosen robots, and place their joints."""
         self.physics.configure(chosen, self.parameters)
-        self.physics.place(chosen, position, torch.zeros_like(position) if velocity is None else velocity)
+        self.physics.place(
+            chosen, position, torch.zeros_like(position) if velocity is None else velocity, sense
+        )
         self.torque.masked_fill_(chosen[:, None], 0.0)
         self._follow.copy_(-torch.expm1(-self.timestep / self.parameters["motor_lag"]))
         self._droop.copy_(self._limit / (self._no_load_speed * self.parameters["motor_speed"]))
@@ -55,11 +62,15 @@ class Plant:
     def step(self, torque: Tensor, sense: bool = True) -> None:
         """Ask the motors for `torque` during one physics step."""
         if self._has_speed_limit:
-            back = self.velocity[:, self.actuated] * self._droop
+            back = self.driven(self.velocity) * self._droop
             torque = torque.clamp((-self._limit - back).clamp(max=0), (self._limit - back).clamp(min=0))
         self.torque.lerp_(torque * self.parameters["motor_strength"], self._follow)
         self.physics.step(self.torque, sense)
         self._read_joints()
+
+    def driven(self, values: Tensor) -> Tensor:
+        """The actuated joints' columns."""
+        return values if self._all_driven else values.index_select(1, self.actuated)
 
     def push(self, joints: Tensor, base: Tensor) -> None:
         self.physics.push(joints, base)

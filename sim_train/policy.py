@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from deploy.contract import ActionChannel, Contract, Observation, ObservationTerm
 from firmware_bridge.errors import InputError
 from firmware_bridge.spec import ENCODERS
+from sim_train.estimators import estimators_of
 from sim_train.graph import Signals
 from sim_train.networks import Mlp
 from sim_train.tasks import Scene, Step, Task
@@ -31,7 +32,7 @@ class _Watched(dict[str, Tensor]):
 
 
 class Observe(nn.Module):
-    """Sensors to features. The state is [started, last action, earlier samples], and zeros mean reset."""
+    """Sensors to features. The state is [started, last action, clock, earlier samples]. Zeros reset it."""
 
     by_term: Tensor
 
@@ -42,15 +43,18 @@ class Observe(nn.Module):
         allowed = [*ENCODERS, *(name for name, sensor in robot.sensors.items() if sensor.use == "policy")]
         widths = {name: robot.sensor_widths[name] for name in allowed} | {"action": len(robot.actuators)}
         widths |= {"goal": len(scene.goals)} if scene.goals else {}
+        widths |= {"phase": 1} if task.clock else {}
+        self._phase_step, self._estimators = task.clock * robot.period, estimators_of(task.robot)
         blank = _Watched({name: torch.ones(2, width) for name, width in widths.items()})
         terms = []
         for name, observed in self._terms.items():
             try:
-                width = observed.term(Step(robot, blank)).reshape(2, -1).shape[1]
+                width = observed.term(Step(robot, blank, self._estimators)).reshape(2, -1).shape[1]
             except Unavailable as error:
                 raise InputError(
                     f"The actor's input {name!r} reads {error.name!r}, which {robot.name} cannot give its "
-                    f"policy (it has {', '.join(widths)}). Leave the value to the critic as a probe, "
+                    f"policy (it has {', '.join([*widths, *self._estimators])}). "
+                    f"Leave the value to the critic as a probe, "
                     "give the actor more history, or declare a sensor or an estimator in the robot file."
                 ) from None
             terms.append(ObservationTerm(name=name, width=width, scale=observed.scale))
@@ -61,30 +65,44 @@ class Observe(nn.Module):
         self.inputs = (*self.sensors, *(["goal"] if "goal" in blank.read else []))
 
         sample = sum(term.width for term in terms)
-        self._sample_width, self._actions = sample, len(robot.actuators)
-        self.width = sample * self._history
-        self.state_size = 1 + self._actions + self.width - sample
+        self._sample_width, self.width = sample, sample * self._history
+        parts = (1, len(robot.actuators), int(task.clock > 0), self.width - sample)
+        self._state_parts, self.state_size = [part for part in parts if part], sum(parts)
         by_time = torch.arange(self.width).reshape(self._history, sample)
         columns = by_time.split([term.width for term in terms], dim=1)
         self.register_buffer("by_term", torch.cat([each.flatten() for each in columns]), persistent=False)
 
     def forward(self, signals: Signals) -> tuple[Tensor, list[Tensor]]:
-        """The features, and the earlier samples for the next state."""
-        state, after_action = signals["state"], 1 + self._actions
-        seen = {name: signals[name] for name in self.inputs} | {"action": state[:, 1:after_action]}
-        step = Step(self._robot, seen)
-        parts = []
+        """The features, and the next state's parts after the last action."""
+        state = signals["state"]
+        started, action, *rest = state.split(self._state_parts, dim=1)
+        seen = {name: signals[name] for name in self.inputs} | {"action": action}
+        kept = []
+        if self._phase_step:
+            seen["phase"] = rest.pop(0)
+            phase = seen["phase"] + self._phase_step
+            kept.append(phase - phase.floor())
+        sample = self.sample(seen)
+        if self._history == 1:
+            return sample, kept
+        first = torch.cat([sample] * (self._history - 1), dim=1)
+        window = torch.cat([torch.where(started > 0, rest[0], first), sample], dim=1)
+        features = window if self.layout.order == "time" else window.index_select(1, self.by_term)
+        return features, [*kept, window[:, self._sample_width :]]
+
+    def sample(self, seen: Signals) -> Tensor:
+        """The terms at one moment."""
+        step, parts = Step(self._robot, seen, self._estimators), []
         for observed in self._terms.values():
             value = observed.term(step).float()
             value = value if value.dim() == 2 else value.unsqueeze(1)
             parts.append(value if observed.scale == 1 else value * observed.scale)
-        sample = torch.cat(parts, dim=1)
-        if self._history == 1:
-            return sample, []
-        first = torch.cat([sample] * (self._history - 1), dim=1)
-        window = torch.cat([torch.where(state[:, :1] > 0, state[:, after_action:], first), sample], dim=1)
-        features = window if self.layout.order == "time" else window.index_select(1, self.by_term)
-        return features, [window[:, self._sample_width :]]
+        return torch.cat(parts, dim=1)
+
+    def feature_terms(self) -> list[str]:
+        """The name of the term in each column of the features."""
+        by_time = [term.name for term in self.layout.terms for _ in range(term.width)] * self._history
+        return by_time if self.layout.order == "time" else [by_time[index] for index in self.by_term.tolist()]
 
 
 class Act(nn.Module):
@@ -132,11 +150,11 @@ class Policy(nn.Module):
         self.act = Act(task)
 
     def forward(self, signals: Signals) -> dict[str, Tensor]:
-        features, earlier = self.observe(signals)
+        features, carried = self.observe(signals)
         action = self.network(features)
         command, clipped = self.act(action + self.log_std.exp() * signals["noise"])
         started = signals["state"][:, :1].clamp(1.0, 1.0)
-        next_state = torch.cat([started, clipped, *earlier], dim=1)
+        next_state = torch.cat([started, clipped, *carried], dim=1)
         return {"command": command, "action": action, "features": features, "next_state": next_state}
 
     def contract(self) -> Contract:

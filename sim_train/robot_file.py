@@ -81,9 +81,10 @@ def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
             f"left_alone = {[*spec.left_alone, *missing]}"
         )
     sites = [model.site(index).name for index in range(model.nsite)]
-    for name, sensor in spec.sensors.items():
-        if sensor.site not in sites:
-            raise InputError(f"{path}: sensors.{name}: " + unknown("site", sensor.site, sites))
+    named = [(f"sensors.{name}", sensor.site) for name, sensor in spec.sensors.items()]
+    for field, site in (*named, *(("feet", foot) for foot in spec.feet), ("tool", spec.tool)):
+        if site is not None and site not in sites:
+            raise InputError(f"{path}: {field}: " + unknown("site", site, sites))
 
 
 def _self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:
@@ -104,6 +105,9 @@ def _self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:
     for group in (spec.keys, spec.sensors, spec.actuators, spec.meshes, spec.materials, spec.textures):
         for element in group:
             spec.delete(element)
+    floating = model.njnt and model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE
+    if floating and not any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), contype=1, conaffinity=1)
     spec.compile()
     return spec.to_xml()
 

@@ -1,5 +1,7 @@
 """Batched quaternions, wxyz, as constant matrices on outer products, which export as a few nodes."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,14 @@ def _matrix_table() -> Tensor:
     return torch.einsum("ick,kjr,j->ijrc", product, product, conjugate)[:, :, 1:, 1:].reshape(16, 9)
 
 
-_PRODUCT, _MATRIX = _product_table(), _matrix_table()
+@cache
+def _tables(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Of the product, the rotation matrix and gravity, made once on each device."""
+    matrix = _matrix_table().to(device)
+    return _product_table().to(device), matrix, -matrix[:, 6:].contiguous()
+
+
+_tables(torch.device("cpu"))  # now, so that an export traces constants
 
 
 def _outer(a: Tensor, b: Tensor) -> Tensor:
@@ -26,18 +35,18 @@ def _outer(a: Tensor, b: Tensor) -> Tensor:
 
 
 def multiply(a: Tensor, b: Tensor) -> Tensor:
-    return _outer(a, b) @ _PRODUCT
+    return _outer(a, b) @ _tables(a.device)[0]
 
 
 def to_local(quaternion: Tensor, vector: Tensor) -> Tensor:
     """Express a vector of the world's frame in the frame that `quaternion` orients."""
-    matrix = (_outer(quaternion, quaternion) @ _MATRIX).reshape(-1, 3, 3)
+    matrix = (_outer(quaternion, quaternion) @ _tables(vector.device)[1]).reshape(-1, 3, 3)
     return (matrix * vector.unsqueeze(2)).sum(1)
 
 
 def gravity_direction(quaternion: Tensor) -> Tensor:
     """The unit vector that points down, in the frame that `quaternion` orients."""
-    return _outer(quaternion, quaternion) @ -_MATRIX[:, 6:]
+    return _outer(quaternion, quaternion) @ _tables(quaternion.device)[2]
 
 
 def perturb(quaternion: Tensor, angles: Tensor) -> Tensor:

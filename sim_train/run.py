@@ -25,6 +25,7 @@ from sim_train.task_file import Setup
 RUN_FORMAT = 1
 MAX_RECORD_BYTES = 32 << 20
 RECORD, METRICS, EVENTS, SUMMARY = "run.json", "metrics.jsonl", "tensorboard", "summary.json"
+REPLAY = "blow_up.npz"
 CHECKPOINTS = ("best", "last", "monitor")
 
 
@@ -74,7 +75,7 @@ class Run:
         """Overwriting removes only what a run is made of."""
         refuse_existing_run(path, overwrite)
         make_folder(path)
-        for name in (METRICS, SUMMARY, *(f"{each}.safetensors" for each in CHECKPOINTS)):
+        for name in (METRICS, SUMMARY, REPLAY, *(f"{each}.safetensors" for each in CHECKPOINTS)):
             (path / name).unlink(missing_ok=True)
         shutil.rmtree(path / EVENTS, ignore_errors=True)
         write_atomically(path / RECORD, record.model_dump_json(indent=1).encode())

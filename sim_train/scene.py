@@ -1,14 +1,14 @@
 """Everything needed to simulate a task's episodes, as data, so that it can travel in a bundle."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
 from deploy.bundle import Bundle
 from firmware_bridge.errors import unknown
 from firmware_bridge.schema import NonNegative, Positive, Range, Schema, Share, load_json, parse
-from firmware_bridge.spec import RobotSpec, Sensor
+from firmware_bridge.spec import RobotSpec, SensorKind
 
 SCENE = "scene.json"
 MAX_RIG_TIMESTEP = 0.005  # s; PyBullet and the firmware's PD loop need this
@@ -30,6 +30,17 @@ class Pushes(Schema):
     base: NonNegative = 0.0  # the largest change along each horizontal axis, m/s
 
 
+class Probe(Schema):
+    """A value that only the simulator knows, for the rewards and the training critic."""
+
+    kind: SensorKind | Literal["height"]
+    site: str
+
+    @property
+    def width(self) -> int:
+        return {"orientation": 4, "height": 1}.get(self.kind, 3)
+
+
 class Scene(Schema):
     robot: RobotSpec
     mjcf: str  # self-contained: no meshes, includes, actuators or sensors
@@ -38,9 +49,10 @@ class Scene(Schema):
     start: Start = Start()
     practice: Start = Start()  # further starts, for training only
     practice_share: Share = 0.0
+    practice_episode: Positive | None = None  # s; a shorter length for those episodes
     goals: dict[str, Range] = {}  # drawn once an episode
     pushes: Pushes | None = None
-    probes: dict[str, Sensor] = {}  # simulator-only values, for rewards and the training critic
+    probes: dict[str, Probe] = {}
 
     @property
     def episode_steps(self) -> int:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from firmware_bridge.errors import InputError, unknown
+from sim_train.estimators import estimators_of
 from sim_train.graph import TRUE, Signals
 from sim_train.policy import Act
-from sim_train.tasks import Scene, Step, Task
+from sim_train.tasks import Scene, Step, Task, Term
 from sim_train.tasks.step import Unavailable
-from sim_train.tasks.task import Term
 
 T = TypeVar("T")
 
@@ -44,6 +44,7 @@ class Scorer(nn.Module):
     ) -> None:
         super().__init__()
         self._robot, self._act = scene.robot, Act(task)
+        self._clock, self._estimators = task.clock, estimators_of(task.robot)
         self.widths = signal_widths(scene, simulated=simulated)
         self.left_out: list[str] = []
         rewards = task.rewards()
@@ -74,7 +75,10 @@ class Scorer(nn.Module):
             if not table:
                 raise InputError(f"The task needs at least one {kind} that the robot's sensors can measure.")
         self.reward_terms = tuple(self._rewards)
-        self.metrics = {name: result.metric for name, result in self._results.items()}
+        self.metrics = {
+            name: each.metric.model_copy(update={"despike": each.spiky and not simulated})
+            for name, each in self._results.items()
+        }
 
         joints = scene.robot.joints.values()
         speeds = [joint.velocity_limit or math.inf for joint in joints]
@@ -111,4 +115,6 @@ class Scorer(nn.Module):
         known = {name: signals[name] for name in self.widths}
         known["action"] = self._act.undo(signals["command"])
         known["previous_action"] = self._act.undo(signals["previous_command"])
-        return Step(self._robot, known)
+        if self._clock:
+            known["phase"] = signals["time"] * self._clock
+        return Step(self._robot, known, self._estimators)

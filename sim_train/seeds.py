@@ -11,6 +11,12 @@ def stream(seed: int, purpose: str) -> int:
     return zlib.crc32(f"{seed}/{purpose}".encode())
 
 
+def new_generator(seed: int) -> torch.Generator:
+    """For tensors on torch's default device."""
+    device = torch.get_default_device()
+    return torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the layers that are built inside, and leave the caller's global generator as it was."""

@@ -14,6 +14,7 @@ class RandomStarts:
 
     def __init__(self, scene: Scene, *, practice: bool = False, steps: int | None = None) -> None:
         self._scene, self._steps = scene, steps or scene.episode_steps
+        self._practice_steps = round((scene.practice_episode or 0) * scene.robot.rate) or self._steps
         self._practice_share = scene.practice_share if practice else 0.0
         self._rest = torch.tensor(
             [[joint.home for joint in scene.robot.joints.values()], [0.0] * len(scene.robot.joints)]
@@ -31,9 +32,10 @@ class RandomStarts:
                 torch.where(mirror < 0.5, 2 * self._rest - state, state) if start.mirrored else state
             )
         state = torch.where(practise < self._practice_share, states[1], states[0])
+        steps = torch.where(practise.flatten() < self._practice_share, self._practice_steps, self._steps)
         low, high = self._goals
         goal = torch.lerp(low, high, torch.rand(count, len(low), generator=generator))
-        return state[:, 0], state[:, 1], goal, torch.full((count,), self._steps)
+        return state[:, 0], state[:, 1], goal, steps
 
     def _table(self, start: Start) -> Tensor:
         joints = self._scene.robot.joints

@@ -18,7 +18,10 @@ from sim_train.tasks import Task
 
 TASK_FORMAT = 1
 BUILT_IN = Path(__file__).parent / "tasks"
-CLASSES = {"cartpole": "sim_train.tasks.cartpole:Cartpole"}
+CLASSES = {
+    name: f"sim_train.tasks.{name}:{name.capitalize()}"
+    for name in ("arm", "cartpole", "pendubot", "quadruped")
+}
 TABLES = ("train", "settings", "weights", "robot")
 
 
@@ -75,8 +78,8 @@ class Setup(Schema):
         return parse(Setup, values, "--set")
 
 
-def load_task(reference: str | Path, assignments: Sequence[str] = ()) -> Setup:
-    """Read a built-in task or a task file."""
+def load_task(reference: str | Path, assignments: Sequence[str] = (), *, gpu: bool = False) -> Setup:
+    """Read a built-in task or a task file. `gpu` takes the task's defaults for a GPU."""
     path = find_file(reference, BUILT_IN, "task")
     file = _read(path)
     robot = load_robot(file.robot, path.parent)
@@ -89,7 +92,9 @@ def load_task(reference: str | Path, assignments: Sequence[str] = ()) -> Setup:
         mjcf=robot.mjcf,
         settings=parse(kind.Settings, file.settings, f"{path}: settings").model_dump(mode="json"),
         weights=file.weights,
-        train=parse(TrainSettings, kind.recipe | file.train, f"{path}: train"),
+        train=parse(
+            TrainSettings, kind.recipe | (kind.gpu_recipe if gpu else {}) | file.train, f"{path}: train"
+        ),
     )
     return setup.changed(assignments)
 

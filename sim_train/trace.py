@@ -99,6 +99,6 @@ def run_episodes(
         length[fell] = tick
         if not (length > tick).any():
             break
-        transition = env.step(outputs["command"])
+        transition = env.step(torch.where((length > tick)[:, None], outputs["command"], env.neutral))
         state = outputs["next_state"] * transition.live[:, None]
     return Trace(rows, length, terminated)

@@ -1,28 +1,26 @@
 """Training a task into a run."""
 
 import json
-import time
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from deploy.interrupts import deferred_interrupts
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
-from firmware_bridge.schema import Schema, differences, parse
+from firmware_bridge.schema import differences
 from sim_train.agent import Agent
+from sim_train.device import Device
 from sim_train.evaluate import evaluate
-from sim_train.learning.learner import Learner
-from sim_train.learning.log import Log
-from sim_train.networks import load_weights
-from sim_train.progress import Progress, silent
+from sim_train.learning.loop import Loop
+from sim_train.learning.team import joined
+from sim_train.preflight import idle_results, randomisation_warnings, reward_warnings
+from sim_train.progress import WARNING, Progress, silent
 from sim_train.run import RECORD, SUMMARY, Record, Run, versions
 from sim_train.seeds import stream
 from sim_train.subject import Subject
+from sim_train.symmetry import Asymmetric
 from sim_train.task_file import Setup
 
-CHECKPOINT_SECONDS = 10.0
-EVALUATION_EPISODES = 128
 FINAL_EPISODES = 256
 
 
@@ -34,15 +32,9 @@ class Training:
     success_rate: float  # of the best checkpoint, on episodes that did not choose it
     mean_return: float
     metrics: dict[str, float]
-
-
-class _Place(Schema):
-    """Where training stands, as a checkpoint notes it."""
-
-    steps: int = 0
-    seconds: float = 0.0
-    success_rate: float = -1.0  # of the best checkpoint
-    mean_return: float = 0.0
+    physics: str
+    ranks: int
+    warnings: list[str]
 
 
 def train(
@@ -50,76 +42,53 @@ def train(
     out: Path,
     *,
     seed: int = 0,
+    device: str = "cpu",
     resume: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> Training:
-    """Ctrl-C saves a checkpoint and then raises KeyboardInterrupt."""
-    agent = Agent(setup, stream(seed, "weights"))
+) -> Training | None:
+    """Ctrl-C saves a checkpoint, then raises KeyboardInterrupt. Under `torchrun`, later ranks get None."""
+    where, agent, warnings = Device(device), Agent(setup, stream(seed, "weights")), []
+
+    def warn(texts: Iterable[str]) -> None:
+        for text in texts:
+            warnings.append(text)
+            progress(WARNING, None, text)
+
+    try:
+        symmetry = agent.make_symmetric()
+    except Asymmetric as reason:
+        symmetry = None
+        warn([f"Training without left-right symmetry: {reason}. Set train.symmetry=false to stop this note."])
     record = Record(seed=seed, versions=versions(), setup=setup)
-    run = _reopen(out, record) if resume else Run.create(out, record, overwrite)
-    place = _learn(run, agent, progress)
+    with joined(where.is_cuda) as team:
+        if not team.leads:
+            Loop(None, agent, seed, symmetry, where, team).run(silent)
+            return None
+        run = _reopen(out, record) if resume else Run.create(out, record, overwrite)
+        idle = idle_results(agent, stream(seed, "final"))
+        warn([*randomisation_warnings(agent), *reward_warnings(idle)])
+        loop = Loop(run, agent, seed, symmetry, where, team)
+        loop.run(progress)
 
     progress("Fitting the monitor", None, "")
-    best = run.agent()
+    best, place = run.agent(), loop.place
     run.save_monitor(run.monitor(best), best)
     result = evaluate(Subject.of_agent(best), FINAL_EPISODES, stream(seed, "final"))
+    warn(reward_warnings(idle, result))
     summary = Training(
-        place.steps,
-        place.seconds,
-        place.steps / place.seconds,
-        result.success_rate,
-        result.mean_return,
-        result.metrics,
+        steps=place.steps,
+        seconds=place.seconds,
+        steps_per_second=place.steps / place.seconds,
+        success_rate=result.success_rate,
+        mean_return=result.mean_return,
+        metrics=result.metrics,
+        physics=loop.learner.env.plant.physics.description,
+        ranks=team.size,
+        warnings=warnings,
     )
     write_atomically(out / SUMMARY, json.dumps(asdict(summary), indent=1).encode())
     return summary
-
-
-def _learn(run: Run, agent: Agent, progress: Progress) -> _Place:
-    settings, seed = agent.setup.train, run.record.seed
-    tensors, notes = run.load("last") if run.has("last") else ({}, {})
-    place = parse(_Place, notes, run.path)
-    if tensors:
-        load_weights(agent, {name: each for name, each in tensors.items() if "/" not in name}, run.path)
-    learner = Learner(agent, stream(seed, f"rollouts from {place.steps}"))
-    learner.restore_optimisers(tensors)
-
-    iterations, saved_at, latest = settings.iterations, -CHECKPOINT_SECONDS, ""
-    with closing(Log(run, place.steps)) as log, deferred_interrupts() as check_interrupt:
-        for done in range(place.steps // settings.rollout_size + 1, iterations + 1):
-            share, began = (done - 1) / iterations, time.perf_counter()
-            vf_coef = settings.vf_coef + share * (settings.final_vf_coef - settings.vf_coef)
-            values = learner.iterate(settings.learning_rate * (1 - 0.9 * share), vf_coef)
-            seconds = place.seconds + time.perf_counter() - began
-            place = place.model_copy(update={"steps": done * settings.rollout_size, "seconds": seconds})
-
-            evaluating = (
-                done * settings.evaluations // iterations > (done - 1) * settings.evaluations // iterations
-            )
-            if evaluating:
-                result = evaluate(Subject.of_agent(agent), EVALUATION_EPISODES, stream(seed, "choose"))
-                score = {"success_rate": result.success_rate, "mean_return": result.mean_return}
-                values |= {f"eval/{name}": value for name, value in (score | result.metrics).items()}
-                latest = f", success {result.success_rate:.0%}"
-                if (result.success_rate, result.mean_return) > (place.success_rate, place.mean_return):
-                    place = place.model_copy(update=score)
-                    run.save("best", agent.state_dict(), place.model_dump())
-            log.write(place.steps, values | {"seconds": seconds})
-
-            due = evaluating or seconds - saved_at >= CHECKPOINT_SECONDS
-            try:
-                check_interrupt()
-            except KeyboardInterrupt:
-                due = True
-                raise
-            finally:
-                if due:
-                    run.save("last", learner.state(), place.model_dump())
-                    saved_at = seconds
-            speed = f"{place.steps / seconds:,.0f} steps/s, reward {values['rollout/reward']:.3f}"
-            progress("Training", done / iterations, speed + latest)
-    return place
 
 
 def _reopen(path: Path, wanted: Record) -> Run:

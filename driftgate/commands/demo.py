@@ -62,6 +62,8 @@ def demo(
             refuse_existing_results(folder, overwrite)
 
         training = train(setup, run, seed=seed, overwrite=overwrite, progress=progress)
+        if training is None:  # under torchrun, the first rank does the rest
+            return
         lines = [f"Trained: {training.success_rate:.1%} success in MuJoCo, after {training.steps:,} steps."]
         try:
             pruning = prune(run, pruned, overwrite=overwrite, progress=progress)

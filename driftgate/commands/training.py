@@ -1,5 +1,7 @@
 """train, eval and prune."""
 
+import os
+from ctypes.util import find_library
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +18,9 @@ def train(
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to write.", show_default=False)],
     seed: Seed = 0,
+    device: Annotated[
+        str, Option(metavar="cpu|cuda", help="MuJoCo on the CPU, or MuJoCo Warp on a GPU.")
+    ] = "cpu",
     resume: Annotated[bool, Option("--resume", help="Carry on from the run's last checkpoint.")] = False,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -31,8 +36,18 @@ def train(
         from sim_train.task_file import load_task
         from sim_train.training import train
 
-        setup = load_task(task, settings or ())
-        result = train(setup, out, seed=seed, resume=resume, overwrite=overwrite, progress=terminal.progress)
+        setup = load_task(task, settings or (), gpu=device.startswith("cuda"))
+        result = train(
+            setup,
+            out,
+            seed=seed,
+            device=device,
+            resume=resume,
+            overwrite=overwrite,
+            progress=terminal.progress,
+        )
+        if result is None:  # under torchrun, only the first rank reports
+            return
         speed = f"{result.steps:,} steps in {result.seconds:.0f} s ({result.steps_per_second:,.0f} a second)"
         outcome = f"Success {result.success_rate:.1%}, mean return {result.mean_return:.1f}."
         terminal.finish(asdict(result), [f"Trained {speed} into {out}.", outcome])
@@ -45,6 +60,13 @@ def evaluate(
     physics: Physics = "mujoco",
     episodes: Annotated[int, Option(min=1, max=100_000, metavar="N", help="Each has its own robot.")] = 100,
     seed: Seed = 0,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write an episode as .mp4 or .gif.")
+    ] = None,
+    view: Annotated[
+        bool, Option("--view", help="First play episodes in a window, until it is closed.")
+    ] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Measure a policy's results on randomly drawn robots, with pushes.
@@ -52,12 +74,23 @@ def evaluate(
     Example: `driftgate eval runs/cartpole --physics pybullet`
     """
     with command(as_json) as terminal:
+        if video:
+            _choose_renderer()
         from deploy.bundle import read_bundle
+        from sim_train import watch
         from sim_train.evaluate import evaluate
         from sim_train.run import Run
         from sim_train.subject import Subject
 
+        if video:
+            watch.check_video_path(video, overwrite)
         subject = Run(policy).subject() if policy.is_dir() else Subject.of_bundle(read_bundle(policy))
+        if view:
+            watch.view(subject, episodes, seed=seed, physics=physics)
+        if video:
+            terminal.progress("Drawing", None, str(video))
+            watch.write_video(subject, video, seed=seed, physics=physics, overwrite=overwrite)
+        terminal.progress("Evaluating", None, f"{episodes} episodes")
         result = evaluate(subject, episodes, seed, physics)
         rows = [
             ("success", f"{result.success_rate:.1%} of {episodes} episodes, simulated in {result.physics}"),
@@ -100,3 +133,11 @@ def prune(
             ("success", f"{result.success_rate:.1%} against {result.original_success_rate:.1%}"),
         ]
         terminal.finish(asdict(result), [*table(rows), result.note])
+
+
+def _choose_renderer() -> None:
+    """MuJoCo picks its OpenGL backend when it is imported, and its default needs a display."""
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        for backend, library in (("osmesa", "OSMesa"), ("egl", "EGL")):
+            if find_library(library):
+                os.environ.setdefault("MUJOCO_GL", backend)

@@ -34,10 +34,10 @@ class Critic(nn.Module):
         return torch.cat([value - reach[:, :1], value, value + reach[:, 1:]], dim=1)
 
     @torch.no_grad()
-    def rescale(self, returns: Tensor, rate: float) -> None:
-        """Move the standardisation towards these returns, and the last layer so that no value changes."""
-        shift = self.shift.lerp(returns.mean(), rate)
-        scale = self.scale.lerp(returns.std().clamp(min=1e-3), rate)
+    def rescale(self, mean: Tensor, variance: Tensor, rate: float) -> None:
+        """Move the standardisation towards these moments, and the last layer so that no value changes."""
+        shift = self.shift.lerp(mean, rate)
+        scale = self.scale.lerp(variance.sqrt().clamp(min=1e-3), rate)
         last = self.network.linears[-1]
         last.weight[0] *= self.scale / scale
         last.bias[0] = (last.bias[0] * self.scale + self.shift - shift) / scale

@@ -1,21 +1,25 @@
-"""One PPO update, from a rollout to new weights."""
+"""One PPO update, from a rollout to new weights.
+
+Every shape is fixed and no value is read back, so that a GPU can replay the whole update as one graph.
+"""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from statistics import fmean
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from firmware_bridge.errors import CheckFailed
 from sim_train.learning.advantages import Experience, estimate
 from sim_train.learning.critic import VALUE_LOSSES, Critic
+from sim_train.learning.optimiser import Optimiser
 from sim_train.learning.rollout import Rollout
 from sim_train.learning.settings import TrainSettings
-from sim_train.policy import Policy, log_probability
+from sim_train.learning.team import ALONE, Team
+from sim_train.networks import Mlp, moments
+from sim_train.policy import log_probability
+from sim_train.symmetry import Symmetry
 from sim_train.threads import cores, torch_threads
-
-_LOG_PROBABILITY_ROUNDING = 1e-2
 
 
 def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
@@ -25,94 +29,109 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Ten
 
 class Ppo:
     def __init__(
-        self, policy: Policy, critic: Critic, settings: TrainSettings, generator: torch.Generator
+        self,
+        actor: Mlp,
+        log_std: nn.Parameter,
+        critic: Critic,
+        settings: TrainSettings,
+        generator: torch.Generator,
+        *,
+        symmetry: Symmetry | None = None,
+        team: Team = ALONE,
     ) -> None:
-        self.policy, self.critic, self.settings, self._generator = policy, critic, settings, generator
-        self.actor_optimiser = torch.optim.Adam(policy.parameters(), eps=1e-5, fused=True)
-        self.critic_optimiser = torch.optim.Adam(critic.parameters(), eps=1e-5, fused=True)
+        self.actor, self.log_std, self.critic, self.settings = actor, log_std, critic, settings
+        self._generator, self._symmetry, self._team = generator, symmetry, team
+        self._on_host = log_std.device.type == "cpu"
+        mirror = symmetry.parameters if symmetry else None
+        self.optimisers = {
+            "actor": Optimiser([*actor.parameters(), log_std], settings.max_gradient_norm, team, mirror),
+            "critic": Optimiser([*critic.parameters()], settings.max_gradient_norm, team),
+        }
 
-    def update(self, rollout: Rollout, learning_rate: float, vf_coef: float) -> dict[str, float]:
-        policy, critic, settings, live = self.policy, self.critic, self.settings, rollout.live
-        if live.sum() < 2 * settings.minibatches:
-            return {}
-        # Adam cancels a constant factor on a loss, so the critic's weight acts on its step size.
-        self.actor_optimiser.param_groups[0]["lr"] = learning_rate
-        self.critic_optimiser.param_groups[0]["lr"] = learning_rate * vf_coef
+    def set_rates(self, learning_rate: float, vf_coef: float) -> None:
+        """Before each update. Adam cancels a factor on a loss, so `vf_coef` acts on the step size."""
+        self.optimisers["actor"].rate.fill_(learning_rate)
+        self.optimisers["critic"].rate.fill_(learning_rate * vf_coef)
 
+    def update(self, rollout: Rollout) -> dict[str, Tensor]:
+        critic, settings, team = self.critic, self.settings, self._team
         with torch.no_grad():
             value = torch.stack([critic(row) for row in rollout.critic_inputs])
-            experience = Experience(rollout.terms.sum(-1), rollout.event, value, live, rollout.terminated)
+            experience = Experience(
+                rollout.terms.sum(-1), rollout.event, value, rollout.live, rollout.terminated
+            )
             advantage, returns = estimate(
                 experience, settings.discount, settings.gae_lambda, settings.median_filter
             )
-            inputs, advantage, returns = rollout.critic_inputs[:-1][live], advantage[live], returns[live]
-            features = inputs[:, : policy.observe.width]
-            critic.rescale(returns[:, 1], rate=0.1)
-            held_out_error = (advantage / critic.scale).square().mean()
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-            log_probabilities = log_probability(rollout.noise[live], policy.log_std)
-
-        shuffles = [torch.randperm(len(inputs), generator=self._generator) for _ in range(settings.epochs)]
-        batches = [batch for shuffle in shuffles for batch in shuffle.tensor_split(settings.minibatches)]
-        # The two networks share nothing, and run faster side by side than split across the cores in turn.
-        with torch_threads(max(1, cores() // 2)), ThreadPoolExecutor(min(2, cores())) as pool:
-            actor = pool.submit(
-                self._train_actor, batches, features, rollout.action[live], log_probabilities, advantage
+            steps = _live_steps(rollout.live)
+            inputs, action, noise, advantage, returns = (
+                each.flatten(0, 1).index_select(0, steps)
+                for each in (rollout.critic_inputs, rollout.action, rollout.noise, advantage, returns)
             )
-            log = pool.submit(self._train_critic, batches, inputs, returns).result() | actor.result()
+            features = inputs[:, : rollout.features.shape[-1]]
+            critic.rescale(*moments(returns[:, 1], team.mean), rate=0.1)
+            log = {
+                "critic/held_out_error": (advantage / critic.scale).square().mean(),
+                "critic/width": (value[..., 2] - value[..., 0]).mean(),
+            }
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            at_rollout = log_probability(noise, self.log_std)
+
+        shuffles = torch.rand(settings.epochs, len(steps), generator=self._generator).argsort()
+        batches = [batch for shuffle in shuffles for batch in shuffle.tensor_split(settings.minibatches)]
+        train_actor = partial(self._train_actor, batches, features, action, at_rollout, advantage)
+        train_critic = partial(self._train_critic, batches, inputs, returns)
+        if self._on_host and team.size == 1 and cores() > 1:
+            # The networks share nothing, and run faster side by side than each split across the cores.
+            with torch_threads(cores() // 2), ThreadPoolExecutor(1) as pool:
+                beside = pool.submit(train_critic)
+                log |= train_actor() | beside.result()
+        else:
+            log |= train_actor() | train_critic()
 
         # Only now: before the epochs it would change the policy that the rollout's probabilities came from.
-        policy.network.normaliser.update(features)
-        critic.network.normaliser.update(inputs)
-        width = (value[..., 2] - value[..., 0]).mean()
-        return log | {"critic/held_out_error": held_out_error.item(), "critic/width": width.item()}
+        seen = torch.cat([features, self._symmetry.features(features)]) if self._symmetry else features
+        self.actor.normaliser.update(seen, team.mean)
+        critic.network.normaliser.update(inputs, team.mean)
+        return log
 
     def _train_actor(
         self, batches: list[Tensor], features: Tensor, action: Tensor, at_rollout: Tensor, advantage: Tensor
-    ) -> dict[str, float]:
-        network, log_std, settings = self.policy.network, self.policy.log_std, self.settings
-        normalised, losses, norms = network.normaliser(features), [], []
+    ) -> dict[str, Tensor]:
+        optimiser, log_std, settings = self.optimisers["actor"], self.log_std, self.settings
+        normalised, rows = self.actor.normaliser(features), []
         for batch in batches:
-            mean = network.after_normaliser(normalised.index_select(0, batch))
+            mean = self.actor.after_normaliser(normalised.index_select(0, batch))
             log_ratio = log_probability((action[batch] - mean) / log_std.exp(), log_std) - at_rollout[batch]
-            if not losses:
-                _require_parity(log_ratio)
-            kl = (log_ratio.expm1() - log_ratio).mean().item()
-            if kl > settings.kl_limit:
-                break
             loss = clipped_loss(log_ratio, advantage[batch], settings.clip_range).mean()
             entropy = (log_std + 0.5 * math.log(math.tau * math.e)).sum()
-            norms.append(self._descend(self.actor_optimiser, loss - settings.entropy_bonus * entropy))
-            losses.append(loss.item())
+            moved = log_ratio.detach()
+            kl = self._team.mean((moved.expm1() - moved).mean())
+            optimiser.rate.mul_(kl <= settings.kl_limit)
+            norm = optimiser.step(loss - settings.entropy_bonus * entropy)
+            rows.append(torch.stack([loss, norm, entropy, kl, moved.abs().max()]).detach())
+            if self._on_host and kl > settings.kl_limit:
+                break
+        losses, norms, entropies, kls, gaps = torch.stack(rows).T
         return {
-            "loss/policy": fmean(losses),
-            "gradient/policy": fmean(norms),
-            "policy/entropy": entropy.item(),
-            "policy/kl": kl,
-            "policy/updates": len(losses),
+            "loss/policy": losses.mean(),
+            "gradient/policy": norms.mean(),
+            "policy/entropy": entropies[-1],
+            "policy/kl": kls[-1],
+            "policy/parity_gap": gaps[0],  # in log-probability, before the first step
         }
 
-    def _train_critic(self, batches: list[Tensor], inputs: Tensor, returns: Tensor) -> dict[str, float]:
-        critic, value_loss, losses, norms = self.critic, VALUE_LOSSES[self.settings.value_loss], [], []
+    def _train_critic(self, batches: list[Tensor], inputs: Tensor, returns: Tensor) -> dict[str, Tensor]:
+        critic, value_loss, rows = self.critic, VALUE_LOSSES[self.settings.value_loss], []
         normalised, targets = critic.network.normaliser(inputs), (returns - critic.shift) / critic.scale
         for batch in batches:
             loss = value_loss(targets[batch] - critic.standardised(normalised.index_select(0, batch))).mean()
-            norms.append(self._descend(self.critic_optimiser, loss))
-            losses.append(loss.item())
-        return {"loss/value": fmean(losses), "gradient/value": fmean(norms)}
-
-    def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> float:
-        optimiser.zero_grad()
-        loss.backward()
-        parameters = optimiser.param_groups[0]["params"]
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_gradient_norm, foreach=True)
-        optimiser.step()
-        return norm.item()
+            rows.append(torch.stack([loss.detach(), self.optimisers["critic"].step(loss)]))
+        loss, norm = torch.stack(rows).mean(0)
+        return {"loss/value": loss, "gradient/value": norm}
 
 
-def _require_parity(log_ratio: Tensor) -> None:
-    if not (gap := log_ratio.abs().max().item()) < _LOG_PROBABILITY_ROUNDING:
-        raise CheckFailed(
-            f"Log-probabilities at rollout and before the update differ by {gap:.3g}, so PPO would learn "
-            "from another policy than the one that acted. Look for a non-finite observation term."
-        )
+def _live_steps(live: Tensor) -> Tensor:
+    """Flat indices of the live steps, with a few repeated in the places of the others."""
+    live_first = (~live).flatten().byte().argsort(stable=True)
+    return live_first[torch.arange(len(live_first)) % live.sum().clamp(min=1)]

@@ -23,7 +23,6 @@ class Rollout:
     event: Tensor
     live: Tensor
     terminated: Tensor
-    done: Tensor
 
 
 def privileged(env: Env, signals: Signals) -> list[Tensor]:
@@ -44,11 +43,9 @@ class Collector:
         extra = sum(each.shape[1] for each in privileged(env, first.signals))
         inputs = torch.zeros(horizon + 1, env.count, width + extra)
         action, noise = torch.zeros(2, horizon, env.count, len(policy.log_std))
-        live, terminated, done = torch.zeros(3, horizon, env.count, dtype=torch.bool)
+        live, terminated = torch.zeros(2, horizon, env.count, dtype=torch.bool)
         terms, event = torch.zeros(horizon, *first.score["terms"].shape), torch.zeros(horizon, env.count)
-        self.rollout = Rollout(
-            inputs[..., :width], inputs, action, noise, terms, event, live, terminated, done
-        )
+        self.rollout = Rollout(inputs[..., :width], inputs, action, noise, terms, event, live, terminated)
 
     @torch_threads()
     @torch.no_grad()
@@ -67,7 +64,6 @@ class Collector:
             rollout.event[step] = transition.score["event"][:, 0]
             rollout.live[step] = transition.live
             rollout.terminated[step] = transition.terminated
-            rollout.done[step] = transition.done
             signals = transition.signals | {
                 "state": torch.where(transition.live[:, None], outputs["next_state"], 0.0)
             }

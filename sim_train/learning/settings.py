@@ -29,6 +29,7 @@ class TrainSettings(Schema):
     monitor: Layers = (64, 64)
     median_filter: Literal["hampel", "median", "none"] = "hampel"  # on the one-step advantages
     value_loss: Literal["interval", "mse"] = "interval"
+    symmetry: bool = True  # a left-right symmetric actor, where the task and the robot allow it
     vf_coef: Positive = 1.0  # the critic's share of the learning rate, at the start
     final_vf_coef: Positive = 0.3  # and at the end
     monitor_episodes: Annotated[int, Field(ge=4)] = 512  # to fit it; half as many again calibrate it
@@ -41,6 +42,12 @@ class TrainSettings(Schema):
     @property
     def iterations(self) -> int:
         return max(1, round(self.steps / self.rollout_size))
+
+    def rates(self, share: float) -> tuple[float, float]:
+        """The learning rate and `vf_coef`, this far through training."""
+        return self.learning_rate * (1 - 0.9 * share), self.vf_coef + share * (
+            self.final_vf_coef - self.vf_coef
+        )
 
     @model_validator(mode="after")
     def _minibatches_are_filled(self) -> "TrainSettings":

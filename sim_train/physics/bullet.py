@@ -31,12 +31,11 @@ class Bullet:
 
     def configure(self, chosen: Tensor, parameters: Parameters) -> None:
         for row in np.flatnonzero(chosen.numpy()):
-            mass, friction, damping = (
-                parameters[name].numpy()[row] for name in ("mass", "friction", "damping")
-            )
+            mass = parameters.mass_factors().numpy()[row]
+            friction, damping = (parameters[name].numpy()[row] for name in ("friction", "damping"))
             self._worlds[row].configure(mass, friction, damping, float(parameters["contact_friction"][row]))
 
-    def place(self, chosen: Tensor, position: Tensor, velocity: Tensor) -> None:
+    def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         for row in np.flatnonzero(chosen.numpy()):
             self._worlds[row].place(position.numpy()[row], velocity.numpy()[row])
             self._note_velocities(int(row))
@@ -55,6 +54,9 @@ class Bullet:
         state = torch.from_numpy(np.array([world.joints() for world in self._worlds], np.float32))
         return state[:, 0], state[:, 1]
 
+    def pose(self, robot: int) -> np.ndarray:
+        return self._worlds[robot].pose()
+
     def sensors(self) -> dict[str, Tensor]:
         rows = range(len(self._worlds))
         return {
@@ -71,6 +73,8 @@ class Bullet:
         position, orientation, linear, angular = site.motion(world)
         if kind == "position":
             return position
+        if kind == "height":
+            return position[2:]
         if kind == "orientation":
             return orientation
         if kind == "accelerometer":

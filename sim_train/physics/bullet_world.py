@@ -123,6 +123,15 @@ class World:
     def joints(self) -> np.ndarray:
         return self._state[:, self._listed]
 
+    def pose(self) -> np.ndarray:
+        mj, qpos = self._model.mj, self._model.home.copy()
+        qpos[self._qpos] = self._state[0]
+        if self._model.floating:
+            centre, (x, y, z, w) = pb.getBasePositionAndOrientation(self.robot, **self.on)
+            mujoco.mju_mulQuat(qpos[3:7], np.array([w, x, y, z]), mj.body_iquat[1] * (1, -1, -1, -1))
+            qpos[:3] = centre - rotate(qpos[3:7], mj.body_ipos[1])
+        return qpos
+
     def _write_joints(self) -> None:
         for joint, position, velocity in zip(
             self._joints, self._state[0] - self._zero, self._state[1], strict=True

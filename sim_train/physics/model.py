@@ -6,14 +6,17 @@ import mujoco
 import numpy as np
 
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.spec import Sensor
-from sim_train.scene import Scene
+from firmware_bridge.spec import RobotSpec, Sensor
+from sim_train.scene import Probe, Scene
+
+START_CLEARANCE = 0.01  # m under a floating robot at home, so that a start near home is not in the floor
 
 _SITE_SENSORS = {
     "orientation": mujoco.mjtSensor.mjSENS_FRAMEQUAT,
     "gyro": mujoco.mjtSensor.mjSENS_GYRO,
     "accelerometer": mujoco.mjtSensor.mjSENS_ACCELEROMETER,
     "position": mujoco.mjtSensor.mjSENS_FRAMEPOS,
+    "height": mujoco.mjtSensor.mjSENS_FRAMEPOS,
     "velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
     "force": mujoco.mjtSensor.mjSENS_FRAMEQUAT,  # followed by a contact sensor in the world's frame
 }
@@ -24,8 +27,9 @@ _REACHES_OUTSIDE = re.compile(r"<\s*(include|extension|plugin|model)\b|\bfile\w*
 class Model:
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self.sensors: dict[str, Sensor] = scene.robot.sensors | scene.probes
+        self.sensors: dict[str, Sensor | Probe] = {**scene.robot.sensors, **scene.probes}
         self.mj = mj = _compile(scene, self.sensors)
+        self.sensor_starts = {name: int(mj.sensor(name).adr[0]) for name in self.sensors}
         robot = scene.robot
         self.joint_ids = np.array([mj.joint(name).id for name in robot.joints])
         self.qpos_index = mj.jnt_qposadr[self.joint_ids]
@@ -43,15 +47,34 @@ class Model:
         mujoco.mj_setConst(mj, mujoco.MjData(mj))
         self.home = mj.qpos0.copy()
         self.home[self.qpos_index] = [joint.home for joint in robot.joints.values()]
+        if self.floating:
+            self.home[2] += START_CLEARANCE - _clearance(mj, self.home)
+        self.loaded_body = 1 if self.floating else mj.nbody - 1  # carries the payload
+        if mj.body_mass[self.loaded_body] * robot.uncertainty.mass[0] + robot.uncertainty.payload[0] < 0:
+            raise InputError(
+                f"{robot.name}: uncertainty.payload takes off more than its body weighs. Raise it."
+            )
 
-    def sensor_columns(self, name: str) -> slice:
-        """Where a sensor lies in `sensordata`. A force is its site's quaternion, then the world's vector."""
-        start = int(self.mj.sensor(name).adr[0])
-        sensor = self.sensors[name]
-        return slice(start, start + (7 if sensor.kind == "force" else sensor.width))
+
+def standing_height(robot: RobotSpec, mjcf: str) -> float:
+    """Of a floating base in the home pose, with its lowest point on the floor."""
+    model = Model(Scene(robot=robot, mjcf=mjcf))
+    if not model.floating:
+        raise InputError(f"This task needs a floating base. Add <freejoint/> to {robot.name}'s first body.")
+    return float(model.home[2]) - START_CLEARANCE
 
 
-def _compile(scene: Scene, sensors: dict[str, Sensor]) -> mujoco.MjModel:
+def _clearance(mj: mujoco.MjModel, qpos: np.ndarray) -> float:
+    data = mujoco.MjData(mj)
+    data.qpos = qpos
+    mujoco.mj_kinematics(mj, data)
+    floors = np.flatnonzero(mj.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+    solids = np.flatnonzero((mj.geom_bodyid > 0) & (mj.geom_contype | mj.geom_conaffinity != 0))
+    gaps = [mujoco.mj_geomDistance(mj, data, floor, solid, 1e3, None) for floor in floors for solid in solids]
+    return min(gaps, default=START_CLEARANCE)
+
+
+def _compile(scene: Scene, sensors: dict[str, Sensor | Probe]) -> mujoco.MjModel:
     if found := _REACHES_OUTSIDE.search(scene.mjcf):
         raise InputError(
             f"The model of {scene.robot.name} needs a file or a plugin ({found.group().strip()}). "
@@ -70,7 +93,7 @@ def _compile(scene: Scene, sensors: dict[str, Sensor]) -> mujoco.MjModel:
         raise InputError(f"MuJoCo cannot build {scene.robot.name}: {str(error).strip()}") from None
 
 
-def _add_sensor(spec: mujoco.MjSpec, name: str, sensor: Sensor) -> None:
+def _add_sensor(spec: mujoco.MjSpec, name: str, sensor: Sensor | Probe) -> None:
     site = spec.site(sensor.site)
     if site is None:
         raise ValueError(unknown("site", sensor.site, (each.name for each in spec.sites)))

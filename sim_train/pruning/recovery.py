@@ -11,7 +11,7 @@ from sim_train.agent import Agent
 from sim_train.evaluate import evaluate
 from sim_train.learning.learner import Learner
 from sim_train.learning.rollout import Collector
-from sim_train.networks import Mlp, load_weights
+from sim_train.networks import Mlp
 from sim_train.pruning.units import cut, distil
 from sim_train.seeds import stream
 from sim_train.subject import Subject
@@ -38,19 +38,13 @@ def widths(network: Mlp, keep: float) -> list[int]:
     return [max(2, math.ceil(keep * width)) for width in network.hidden]
 
 
-def copy_of(agent: Agent) -> Agent:
-    twin = Agent(agent.setup)
-    load_weights(twin, agent.state_dict(), "the original")
-    return twin
-
-
 class Recovery:
     def __init__(self, original: Agent, seed: int) -> None:
         self._original, self._seed = original, seed
         self._generator = torch.Generator().manual_seed(stream(seed, "distil"))
         self._visited = self._visit(original, "original")
         # The yardstick is the original under the same fine-tuning, on the same kind of rollouts.
-        learner = Learner(copy_of(original), stream(seed, "fine-tune"))
+        learner = Learner(original.copy(), stream(seed, "fine-tune"))
         losses = [self._iterate(learner, EASED_VF_COEF) for _ in range(3 * _MEASURED_OVER)]
         self._value_loss = fmean(losses[-2 * _MEASURED_OVER :])
 
@@ -60,7 +54,7 @@ class Recovery:
         return self._visited[:, : self._original.policy.observe.width]
 
     def shrink(self, keep: float, critic_keep: float) -> Recovered:
-        original, agent = self._original, copy_of(self._original)
+        original, agent = self._original, self._original.copy()
         actor, critic = agent.policy.network, agent.critic.network
         cut(actor, widths(actor, keep), self.features[:_CUT_SAMPLES])
         cut(critic, widths(critic, critic_keep), self._visited[:_CUT_SAMPLES])
@@ -70,7 +64,7 @@ class Recovery:
         self._distil(actor, original.policy.network, both[:, : agent.policy.observe.width])
         self._distil(critic, original.critic.network, both)
 
-        distilled = copy_of(agent)
+        distilled = agent.copy()
         ratio = self._fine_tune(agent)
         agent = max((agent, distilled), key=self._tuning_score)
         with torch.no_grad():
@@ -93,7 +87,7 @@ class Recovery:
 
     def _iterate(self, learner: Learner, vf_coef: float) -> float:
         values = learner.iterate(_RATE_SHARE * learner.agent.setup.train.learning_rate, vf_coef)
-        return values.get("loss/value", math.inf)
+        return values["loss/value"]
 
     def _tuning_score(self, agent: Agent) -> tuple[float, float]:
         result = evaluate(Subject.of_agent(agent), _TUNING_EPISODES, stream(self._seed, "tune"))

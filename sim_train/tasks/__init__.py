@@ -1,13 +1,15 @@
 """What a task class is written with."""
 
 from deploy.contract import Metric
-from sim_train.scene import Pushes, Scene, Start
-from sim_train.tasks.step import Step
-from sim_train.tasks.task import Observed, Result, Reward, Task, TaskSettings
+from sim_train.scene import Probe, Pushes, Scene, Start
+from sim_train.tasks.step import Step, Term
+from sim_train.tasks.task import History, Observed, Result, Reward, Task, TaskSettings
 
 __all__ = [
+    "History",
     "Metric",
     "Observed",
+    "Probe",
     "Pushes",
     "Result",
     "Reward",
@@ -16,4 +18,5 @@ __all__ = [
     "Step",
     "Task",
     "TaskSettings",
+    "Term",
 ]

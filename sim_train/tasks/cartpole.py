@@ -8,8 +8,20 @@ from torch import Tensor
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.schema import NonNegative, Positive, Range
 from sim_train.robot_file import Robot
-from sim_train.tasks import Metric, Observed, Pushes, Result, Reward, Scene, Start, Step, Task, TaskSettings
-from sim_train.tasks.task import History, Term
+from sim_train.tasks import (
+    History,
+    Metric,
+    Observed,
+    Pushes,
+    Result,
+    Reward,
+    Scene,
+    Start,
+    Step,
+    Task,
+    TaskSettings,
+    Term,
+)
 
 
 class CartpoleSettings(TaskSettings):

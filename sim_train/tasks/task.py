@@ -1,20 +1,19 @@
 """A task: what the actor sees, what is rewarded, and what counts as success."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field
-from torch import Tensor
 
 from deploy.contract import Metric
+from firmware_bridge.errors import InputError
 from firmware_bridge.schema import Positive, Schema
+from firmware_bridge.spec import SensorKind
 from sim_train.robot_file import Robot
 from sim_train.scene import Scene
-from sim_train.tasks.step import Step
+from sim_train.tasks.step import Term
 
-Term = Callable[[Step], Tensor]
 History = Annotated[int, Field(ge=1, le=100)]
 
 
@@ -35,6 +34,7 @@ class Reward:
 class Result:
     term: Term  # (robots,)
     metric: Metric
+    spiky: bool = False  # where it comes from real readings, it passes a running median first
 
 
 class TaskSettings(Schema):
@@ -53,6 +53,10 @@ SettingsT = TypeVar("SettingsT", bound=TaskSettings)
 class Task(ABC, Generic[SettingsT]):
     Settings: ClassVar[type[TaskSettings]] = TaskSettings
     recipe: ClassVar[dict[str, Any]] = {}  # this task's defaults for the `[train]` table
+    gpu_recipe: ClassVar[dict[str, Any]] = {"robots": 4096, "steps": 25_000_000}  # changes on a GPU
+    # Each goal's sign in a left-right mirror. Setting it says that the task is the same in that mirror.
+    mirrored_goal: ClassVar[tuple[int, ...] | None] = None
+    clock = 0.0  # Hz, of `step.phase`
 
     def __init__(self, robot: Robot, settings: SettingsT) -> None:
         self.robot, self.settings = robot, settings
@@ -76,3 +80,13 @@ class Task(ABC, Generic[SettingsT]):
     def failures(self) -> dict[str, Term]:
         """Conditions that end an episode, beyond the robot's own limits."""
         return {}
+
+    def sensor(self, kind: SensorKind) -> str:
+        """The name of the robot's first sensor of this kind."""
+        for name, sensor in self.robot.spec.sensors.items():
+            if sensor.kind == kind:
+                return name
+        raise InputError(
+            f"This task needs a {kind} sensor, which {self.robot.spec.name} does not declare. Add a line "
+            f'under [sensors] in the robot file: {kind} = {{ kind = "{kind}", site = "SITE" }}'
+        )

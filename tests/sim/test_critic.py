@@ -23,6 +23,6 @@ def test_rescaling_changes_no_value():
     with seeded(0):
         critic, state = Critic(3, [8]), torch.randn(50, 3)
     before = critic(state)[:, 1]
-    critic.rescale(torch.linspace(100, 300, 50), rate=0.5)
+    critic.rescale(torch.tensor(200.0), torch.tensor(3600.0), rate=0.5)
     assert critic.scale > 20
     torch.testing.assert_close(critic(state)[:, 1], before, atol=1e-4, rtol=0)

@@ -50,14 +50,14 @@ def test_the_critics_weight_changes_how_far_it_moves():
 def test_a_policy_that_changed_between_rollout_and_update_is_caught(monkeypatch):
     agent = Agent(load_task("cartpole", QUICK))
     learner = Learner(agent, 0)
-    collect = learner._collector.collect
+    collect = learner.collect
 
     def collect_then_change():
         rollout = collect()
         agent.policy.network.linears[-1].bias.data += 0.3
         return rollout
 
-    monkeypatch.setattr(learner._collector, "collect", collect_then_change)
+    monkeypatch.setattr(learner, "collect", collect_then_change)
     with pytest.raises(CheckFailed, match="Log-probabilities"):
         learner.iterate(1e-3, 1.0)
 
@@ -83,7 +83,7 @@ def test_resuming_carries_on_and_refuses_other_settings(quick_run, tmp_path):
         train(load_task("cartpole", [*QUICK, "epochs=2"]), run, resume=True)
     assert train(load_task("cartpole", [*QUICK, "steps=6144"]), run, resume=True).steps == 6144
     assert [row["steps"] for row in read_log(Run(run))] == [1024 * k for k in range(1, 7)]
-    assert Run(run).load("last")[0]["critic/0/step"] == 6 * 5 * 8  # Adam went on from where it was
+    assert Run(run).load("last")[0]["critic/step"] == 6 * 5 * 8  # Adam went on from where it was
 
 
 def test_a_folder_with_other_files_is_never_overwritten(tmp_path):

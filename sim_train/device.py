@@ -1,0 +1,96 @@
+"""Where training runs: MuJoCo on the CPU, or MuJoCo Warp and CUDA graphs on a GPU."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+from firmware_bridge.errors import InputError, unknown
+from sim_train.threads import torch_threads
+
+T = TypeVar("T")
+
+DEVICES = ("cpu", "cuda", "warp-cpu")
+_EAGER_CALLS = 2  # kernels load, and Adam makes its state, before anything is captured
+
+
+class Device:
+    """`cpu`, `cuda`, `cuda:N`, or `warp-cpu`: the GPU's code on Warp's slow CPU device, for tests."""
+
+    def __init__(self, name: str = "cpu") -> None:
+        if name not in DEVICES and not re.fullmatch(r"cuda:\d+", name):
+            raise InputError(unknown("device", name, DEVICES))
+        self.physics = "mujoco" if name == "cpu" else "warp"
+        self.is_cuda = name.startswith("cuda")
+        self.torch = _find_gpu(name) if self.is_cuda else torch.device("cpu")
+        if self.physics == "warp":
+            self._warp = import_warp()
+        if self.is_cuda:
+            if not self._warp.is_cuda_available():
+                raise InputError("Warp cannot use the GPU that torch sees. Update the NVIDIA driver.")
+            torch.cuda.set_device(self.torch)
+            self._stream = torch.cuda.Stream(self.torch)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """New tensors land here, and torch and Warp queue their work on one stream, so it stays in order."""
+        if not self.is_cuda:
+            with torch_threads():
+                yield
+            return
+        stream = self._warp.stream_from_torch(self._stream)
+        with self.torch, torch.cuda.stream(self._stream), self._warp.ScopedStream(stream):
+            yield
+
+    def replayed(self, work: Callable[[], T], generator: torch.Generator) -> Callable[[], T]:
+        """On a GPU, `work` becomes a CUDA graph. It must change state in place, and read no value back."""
+        if not self.is_cuda:
+            return work
+        graph, calls, kept = torch.cuda.CUDAGraph(), 0, []
+
+        def call() -> T:
+            nonlocal calls
+            calls += 1
+            if calls <= _EAGER_CALLS:
+                return work()
+            if not kept:
+                graph.register_generator_state(generator)
+                with torch.cuda.graph(graph, stream=self._stream):
+                    self._warp.capture_begin(force_module_load=False, external=True)
+                    try:
+                        kept.append(work())
+                    finally:
+                        kept.append(self._warp.capture_end())
+            graph.replay()
+            return kept[0]
+
+        return call
+
+
+def import_warp() -> Any:
+    try:
+        import warp
+
+        warp.config.log_level = warp.LOG_WARNING
+        import mujoco_warp  # noqa: F401
+    except ModuleNotFoundError:
+        raise InputError(
+            "MuJoCo Warp is not installed. In Driftgate's folder, run: pip install '.[warp]'"
+        ) from None
+    warp.init()
+    return warp
+
+
+def _find_gpu(name: str) -> torch.device:
+    if not torch.cuda.is_available():
+        cause = "torch sees no GPU" if torch.version.cuda else f"torch {torch.__version__} is a CPU build"
+        raise InputError(f"--device {name} needs an NVIDIA GPU, and {cause}. Fix that, or pass --device cpu.")
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no GPU {index}: this machine has {torch.cuda.device_count()}. Choose another."
+        )
+    return torch.device("cuda", index)

@@ -1,0 +1,85 @@
+"""Any task as a Gymnasium vector environment. Importing this registers the built-in `driftgate/NAME`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from firmware_bridge.errors import InputError
+from sim_train.agent import Agent
+from sim_train.env import Env, Transition
+from sim_train.learning.rollout import privileged
+from sim_train.plant import Plant
+from sim_train.starts import RandomStarts
+from sim_train.task_file import CLASSES, load_task
+from sim_train.threads import torch_threads
+
+Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
+
+
+class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+    """Observations are the policy's features, not normalised. Actions are in the network's units.
+
+    The step after an episode's end resets that robot, and the gain ramp takes only that one step. `info`
+    has the weighted reward `terms`, and the training critic's `privileged` inputs.
+    """
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self, task: str | Path, num_envs: int = 64, *, settings: Sequence[str] = (), practice: bool = False
+    ) -> None:
+        """`settings` are `--set` lines. `practice` adds the extra starts that training uses."""
+        self.agent, self.num_envs = Agent(load_task(task, settings)), num_envs
+        scene, policy = self.agent.scene, self.agent.policy
+        plant = Plant(scene, count=num_envs)
+        self._env = Env(plant, self.agent.scorer, RandomStarts(scene, practice=practice), ramp_ticks=1)
+        self._state = torch.zeros(num_envs, policy.observe.state_size)
+        self._carried: list[torch.Tensor] = []
+        clip = policy.act.clip.numpy()
+        self.single_action_space = Box(-clip, clip)
+        self.single_observation_space = Box(-np.inf, np.inf, (policy.observe.width,))
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._env.plant.generator.manual_seed(int(self.np_random.integers(2**63)))
+        self._state.zero_()
+        return self._observe(self._env.start())
+
+    @torch_threads()
+    def step(self, actions: np.ndarray) -> Step:
+        if np.shape(actions) != self.action_space.shape or not np.isfinite(actions).all():
+            raise InputError(
+                f"Actions must be finite, of shape {self.action_space.shape}, not {np.shape(actions)}."
+            )
+        command, clipped = self.agent.policy.act(torch.tensor(actions, dtype=torch.float32))
+        transition = self._env.step(command)
+        live = transition.live[:, None]
+        self._state = torch.where(live, torch.cat([live.float(), clipped, *self._carried], dim=1), 0.0)
+        features, info = self._observe(transition)
+        reward, timed_out = info["terms"].sum(1), transition.done & ~transition.terminated
+        return features, reward, transition.terminated.numpy(), timed_out.numpy(), info
+
+    def _observe(self, transition: Transition) -> tuple[np.ndarray, dict[str, Any]]:
+        features, self._carried = self.agent.policy.observe(transition.signals | {"state": self._state})
+        info = {
+            "terms": torch.where(transition.live[:, None], transition.score["terms"], 0.0).numpy(),
+            "privileged": torch.cat(privileged(self._env, transition.signals), dim=1).numpy(),
+        }
+        return features.numpy(), info
+
+
+for _name in CLASSES:
+    gymnasium.register(
+        f"driftgate/{_name}", vector_entry_point="sim_train.gym:TaskEnv", kwargs={"task": _name}
+    )

@@ -1,0 +1,107 @@
+"""MuJoCo Warp, on torch's default device. Its arrays are torch tensors too, so nothing is ever copied out."""
+
+from importlib.metadata import version
+
+import mujoco_warp as mjw
+import numpy as np
+import torch
+import warp as wp
+from torch import Tensor
+
+from firmware_bridge.errors import InputError
+from sim_train.parameters import Parameters
+from sim_train.physics.model import Model
+from sim_train.physics.sensordata import split_sensors
+
+_VARIED = ("body_mass", "body_inertia", "dof_frictionloss", "dof_damping", "geom_friction")
+_MAX_ITERATIONS = 10  # a graph runs every solver iteration, converged or not
+
+
+class Warp:
+    """Every method works on all robots under a mask, so its kernels are the same at every call.
+
+    The constraint solver keeps the nominal robot's softness, which MuJoCo derives from each robot's masses.
+    """
+
+    def __init__(self, model: Model, count: int) -> None:
+        self.description = f"MuJoCo Warp {version('mujoco-warp')}"
+        self._model = model
+        self._device = wp.device_from_torch(torch.get_default_device())
+        with wp.ScopedDevice(self._device):
+            try:
+                self._m = mjw.put_model(model.mj, batch_sizes=dict.fromkeys(_VARIED, count))
+            except (NotImplementedError, ValueError) as error:
+                raise InputError(
+                    f"MuJoCo Warp cannot simulate this model: {error} Use --device cpu."
+                ) from None
+            self._d = mjw.make_data(model.mj, nworld=count)
+        option = self._m.opt
+        option.graph_conditional, option.iterations = False, min(option.iterations, _MAX_ITERATIONS)
+        option.warn_overflow &= ~int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
+
+        self._fields = {name: wp.to_torch(getattr(self._m, name)) for name in _VARIED}
+        self._nominal = {name: values[0].clone() for name, values in self._fields.items()}
+        names = ("qpos", "qvel", "qacc_warmstart", "qfrc_applied")
+        self._qpos, self._qvel, self._warmstart, self._applied = (
+            wp.to_torch(getattr(self._d, n)) for n in names
+        )
+        self._sensordata = wp.to_torch(self._d.sensordata) if model.sensors else torch.zeros(count, 0)
+        self._home = torch.tensor(model.home.tolist()).expand(count, -1)
+        self._qpos_index, self._dofs = (
+            torch.tensor(model.qpos_index.tolist()),
+            torch.tensor(model.dof_index.tolist()),
+        )
+        self._driven = torch.tensor(model.dof_index[model.actuated].tolist())
+
+    def configure(self, chosen: Tensor, parameters: Parameters) -> None:
+        fields, nominal, mass = self._fields, self._nominal, parameters.mass_factors()
+        _put(fields["body_mass"][:, 1:], chosen, nominal["body_mass"][1:] * mass)
+        _put(fields["body_inertia"][:, 1:], chosen, nominal["body_inertia"][1:] * mass[..., None])
+        _put(
+            fields["geom_friction"][..., 0],
+            chosen,
+            nominal["geom_friction"][:, 0] * parameters["contact_friction"],
+        )
+        for field, name in (("dof_frictionloss", "friction"), ("dof_damping", "damping")):
+            factor = torch.ones_like(fields[field]).index_copy(1, self._dofs, parameters[name])
+            _put(fields[field], chosen, nominal[field] * factor)
+
+    def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
+        still = torch.zeros_like(self._qvel)
+        _put(self._qpos, chosen, self._home.index_copy(1, self._qpos_index, position))
+        _put(self._qvel, chosen, still.index_copy(1, self._dofs, velocity))
+        _put(self._warmstart, chosen, still)
+        if sense:
+            self._sense()
+
+    def push(self, joints: Tensor, base: Tensor) -> None:
+        self._qvel.index_add_(1, self._dofs, joints)
+        if self._model.floating:
+            self._qvel[:, :2] += base
+
+    def step(self, torque: Tensor, sense: bool) -> None:
+        self._applied.index_copy_(1, self._driven, torque)
+        with wp.ScopedDevice(self._device):
+            mjw.step(self._m, self._d)
+        if sense:
+            self._sense()
+
+    def joints(self) -> tuple[Tensor, Tensor]:
+        return self._qpos.index_select(1, self._qpos_index), self._qvel.index_select(1, self._dofs)
+
+    def pose(self, robot: int) -> np.ndarray:
+        return self._qpos[robot].double().cpu().numpy()
+
+    def sensors(self) -> dict[str, Tensor]:
+        return split_sensors(self._model, self._sensordata.clone())
+
+    def _sense(self) -> None:
+        """A step leaves the sensors at the state before it. Forces stay those of the step."""
+        if self._model.sensors:
+            with wp.ScopedDevice(self._device):
+                for stage in (mjw.kinematics, mjw.com_pos, mjw.com_vel, mjw.sensor_pos, mjw.sensor_vel):
+                    stage(self._m, self._d)
+
+
+def _put(target: Tensor, chosen: Tensor, values: Tensor) -> None:
+    target.copy_(torch.where(chosen.reshape(-1, *[1] * (target.dim() - 1)), values, target))

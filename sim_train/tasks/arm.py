@@ -1,0 +1,143 @@
+"""Reach a target with the tool. With a force sensor, the target is on a table, to be pressed on."""
+
+import torch
+from torch import Tensor
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.schema import NonNegative, Positive
+from sim_train.kinematics import Kinematics
+from sim_train.robot_file import Robot
+from sim_train.tasks import (
+    History,
+    Metric,
+    Observed,
+    Probe,
+    Result,
+    Reward,
+    Scene,
+    Start,
+    Step,
+    Task,
+    TaskSettings,
+)
+
+_LANDING_SPEED, _LANDING_TIME = 0.05, 0.15  # m/s, s
+
+
+class ArmSettings(TaskSettings):
+    # m: targets lie within this of the tool's home position, along x, y and, when only reaching, z
+    spread: tuple[NonNegative, NonNegative, NonNegative] = (0.08, 0.12, 0.05)
+    surface: float = 0.012  # m, the height of the tool's site when it touches the table
+    tolerance: Positive = 0.01  # m
+    hold: Positive = 2.0  # s on the target without a break
+    force: Positive = 10.0  # N
+    force_tolerance: Positive = 2.0  # N
+    max_force: Positive = 30.0  # N
+    episode: Positive = 5.0
+    history: History = 3  # a spike stands out from its neighbours
+    action_scale: Positive = 0.25
+
+
+class Arm(Task[ArmSettings]):
+    Settings = ArmSettings
+    recipe = {
+        "steps": 2_000_000,
+        "horizon": 24,
+        "discount": 0.95,
+        "gae_lambda": 0.9,
+        "initial_std": 0.3,
+        "entropy_bonus": 0.0,
+    }
+
+    def __init__(self, robot: Robot, settings: ArmSettings) -> None:
+        super().__init__(robot, settings)
+        spec = robot.spec
+        if spec.tool is None:
+            raise InputError(
+                f'{spec.name} needs its tool point. Add its site to the robot file: tool = "name"'
+            )
+        self._tool = Kinematics(spec, robot.mjcf, [spec.tool])
+        self._home = torch.tensor([joint.home for joint in spec.joints.values()])
+        self._presses = any(sensor.kind == "force" for sensor in spec.sensors.values())
+        self._sensor = self.sensor("force") if self._presses else ""
+
+    def scene(self) -> Scene:
+        spec, settings = self.robot.spec, self.settings
+        centre = self._tool.position(self._home[None])[0, 0].tolist()
+        goals = {
+            axis: (at - reach, at + reach)
+            for axis, at, reach in zip("xyz", centre, settings.spread, strict=True)
+        }
+        return Scene(
+            robot=spec,
+            mjcf=self.robot.mjcf,
+            episode=settings.episode,
+            start=Start(
+                position={name: (each.home - 0.03, each.home + 0.03) for name, each in spec.joints.items()}
+            ),
+            goals=goals | ({"z": (settings.surface, settings.surface)} if self._presses else {}),
+            probes={"tool_velocity": Probe(kind="velocity", site=str(spec.tool))} if self._presses else {},
+        )
+
+    def observations(self) -> dict[str, Observed]:
+        terms = {
+            "joint_pos": Observed(lambda step: step["joint_pos"] - self._home),
+            "joint_vel": Observed(lambda step: step["joint_vel"]),
+            "last_action": Observed(lambda step: step.action),
+            "target": Observed(lambda step: step.goal),
+            "offset": Observed(lambda step: (step.once(self.offset) / 0.04).tanh()),  # finest near the target
+        }
+        if self._presses:
+            terms["force"] = Observed(lambda step: self.force(step).clamp(max=2 * self.settings.force))
+        return terms
+
+    def rewards(self) -> dict[str, Reward]:
+        terms = {
+            "near": Reward(1.0, lambda step: 1 - (step.once(self.distance) / 0.1).tanh()),
+            "on_target": Reward(1.0, lambda step: 1 - (step.once(self.distance) / 0.02).tanh()),
+            "speed": Reward(-0.02, lambda step: step["joint_vel"].square().sum(1)),
+            "roughness": Reward(-0.1, lambda step: (step.action - step.previous_action).square().sum(1)),
+        }
+        if self._presses:
+            terms |= {"press": Reward(1.0, self.press), "hard_landing": Reward(-2.0, self.excess_speed)}
+        return terms
+
+    def results(self) -> dict[str, Result]:
+        settings = self.settings
+        held = Metric(unit="s", reduce="longest", at_least=settings.hold)
+        results = {
+            "time_on_target": Result(self.on_target, held, spiky=self._presses),
+            "final_distance": Result(lambda step: step.once(self.distance), Metric(unit="m", last=1.0)),
+        }
+        if self._presses:
+            peak = Metric(unit="N", reduce="max", at_most=settings.max_force)
+            results["peak_force"] = Result(self.force, peak, spiky=True)
+            results["force_error"] = Result(self.force_error, Metric(unit="N", last=1.0), spiky=True)
+        return results
+
+    def offset(self, step: Step) -> Tensor:
+        return step.goal - self._tool.position(step["joint_pos"]).flatten(1)
+
+    def distance(self, step: Step) -> Tensor:
+        return step.once(self.offset).norm(dim=1)
+
+    def force(self, step: Step) -> Tensor:
+        return step[self._sensor].norm(dim=1)
+
+    def force_error(self, step: Step) -> Tensor:
+        return (self.force(step) - self.settings.force).abs()
+
+    def press(self, step: Step) -> Tensor:
+        """From the force as measured, spikes and all: 0 in the air, and 1 at the wanted force."""
+        return 1 - (step.measured(self._sensor).norm(dim=1) / self.settings.force - 1).abs()
+
+    def excess_speed(self, step: Step) -> Tensor:
+        """Over what the tool may have at its height. The impact itself is too brief to learn from."""
+        height = -step.once(self.offset)[:, 2]
+        return (
+            step["tool_velocity"].norm(dim=1) - _LANDING_SPEED - height.clamp(min=0) / _LANDING_TIME
+        ).clamp(min=0)
+
+    def on_target(self, step: Step) -> Tensor:
+        near = step.once(self.distance) <= self.settings.tolerance
+        return near & (self.force_error(step) <= self.settings.force_tolerance) if self._presses else near

@@ -1,0 +1,105 @@
+"""Swing a hanging pendulum of any number of links up, and keep its tip high."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.schema import NonNegative, Positive
+from sim_train.kinematics import Kinematics
+from sim_train.robot_file import Robot
+from sim_train.tasks import (
+    History,
+    Metric,
+    Observed,
+    Pushes,
+    Result,
+    Reward,
+    Scene,
+    Start,
+    Step,
+    Task,
+    TaskSettings,
+)
+
+
+class PendubotSettings(TaskSettings):
+    height: Positive = 0.45  # m; the tip must stay above this
+    hold: Positive = 5.0  # s at the episode's end
+    push: NonNegative = 0.1  # rad/s, on each joint
+    history: History = 2
+
+
+class Pendubot(Task[PendubotSettings]):
+    Settings = PendubotSettings
+    recipe = {"steps": 4_000_000, "horizon": 48, "robots": 384, "discount": 0.98, "initial_std": 0.3}
+
+    def __init__(self, robot: Robot, settings: PendubotSettings) -> None:
+        super().__init__(robot, settings)
+        spec = robot.spec
+        if spec.tool is None:
+            raise InputError(f'{spec.name} needs its tip. Add its site to the robot file: tool = "name"')
+        self._tip = Kinematics(spec, robot.mjcf, [spec.tool])
+        self._hanging = {name: joint.home for name, joint in spec.joints.items()}
+        self._first = next(iter(spec.joints))
+        self._upright = self._hanging | {self._first: self._hanging[self._first] + math.pi}
+        poses = torch.tensor([list(self._hanging.values()), list(self._upright.values())])
+        self._lowest, self._highest = self._tip.position(poses)[:, 0, 2].tolist()
+
+    def scene(self) -> Scene:
+        def around(pose: dict[str, float], reach: float) -> dict[str, tuple[float, float]]:
+            return {name: (angle - reach, angle + reach) for name, angle in pose.items()}
+
+        at_rest = dict.fromkeys(self._hanging, 0.0)
+        return Scene(
+            robot=self.robot.spec,
+            mjcf=self.robot.mjcf,
+            episode=self.settings.episode,
+            start=Start(position=around(self._hanging, 0.05)),
+            # Starting near the top teaches the catch, which a swing finds too seldom.
+            practice=Start(position=around(self._upright, 0.3), velocity=around(at_rest, 0.5)),
+            practice_share=0.5,
+            practice_episode=2.5,
+            pushes=Pushes(interval=4.0, joints=dict.fromkeys(at_rest, self.settings.push)),
+        )
+
+    def observations(self) -> dict[str, Observed]:
+        return {
+            "sin": Observed(
+                lambda step: step["joint_pos"].cumsum(1).sin()
+            ),  # of each link against the vertical
+            "cos": Observed(lambda step: step["joint_pos"].cumsum(1).cos()),
+            "joint_vel": Observed(lambda step: step["joint_vel"]),
+            "last_action": Observed(lambda step: step.action),
+        }
+
+    def rewards(self) -> dict[str, Reward]:
+        return {
+            "alive": Reward(0.2, lambda step: torch.ones_like(step.position(self._first))),
+            "height": Reward(0.4, lambda step: step.once(self.raised).square()),
+            "balanced": Reward(0.6, self.balanced),
+            "spin": Reward(-0.0005, lambda step: step["joint_vel"].square().sum(1)),
+            "effort": Reward(-0.05, lambda step: step.action.square().sum(1)),
+            "roughness": Reward(-0.1, lambda step: (step.action - step.previous_action).square().sum(1)),
+        }
+
+    def results(self) -> dict[str, Result]:
+        settings = self.settings
+        lowest = Metric(unit="m", reduce="min", last=settings.hold, at_least=settings.height)
+        return {
+            "final_height": Result(lambda step: step.once(self.height), lowest),
+            "time_up": Result(
+                lambda step: step.once(self.height) > settings.height, Metric(unit="s", reduce="longest")
+            ),
+        }
+
+    def height(self, step: Step) -> Tensor:
+        return self._tip.position(step["joint_pos"])[:, 0, 2]
+
+    def raised(self, step: Step) -> Tensor:
+        """From 0 when hanging to 1 when upright."""
+        return (step.once(self.height) - self._lowest) / (self._highest - self._lowest)
+
+    def balanced(self, step: Step) -> Tensor:
+        return torch.exp((step.once(self.raised) - 1) / 0.05 - step["joint_vel"].square().sum(1) / 50)

@@ -1,0 +1,165 @@
+"""Walk at a commanded velocity, in step with a gait clock. The IMU's x axis is forward, and its z is up."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.schema import NonNegative, Positive
+from sim_train.kinematics import Kinematics
+from sim_train.physics.model import standing_height
+from sim_train.robot_file import Robot
+from sim_train.rotations import gravity_direction
+from sim_train.tasks import (
+    Metric,
+    Observed,
+    Probe,
+    Pushes,
+    Result,
+    Reward,
+    Scene,
+    Start,
+    Step,
+    Task,
+    TaskSettings,
+    Term,
+)
+
+
+class QuadrupedSettings(TaskSettings):
+    forward: NonNegative = 1.0  # m/s, the largest command either way
+    sideways: NonNegative = 0.5  # m/s
+    turning: NonNegative = 1.0  # rad/s
+    max_speed_error: Positive = 0.2  # m/s, the mean over a successful episode
+    max_turn_error: Positive = 0.3  # rad/s
+    gait: Positive = 2.5  # Hz
+    step_height: Positive = 0.06  # m
+    push: NonNegative = 0.5  # m/s
+    timestep: Positive = 0.01  # s, in MuJoCo; rigs and baselines take 5 ms or less
+    action_scale: Positive = 0.4
+
+
+class Quadruped(Task[QuadrupedSettings]):
+    Settings = QuadrupedSettings
+    recipe = {
+        "steps": 5_000_000,
+        "robots": 512,
+        "horizon": 24,
+        "epochs": 4,
+        "minibatches": 6,
+        "discount": 0.97,
+        "initial_std": 0.4,
+        "learning_rate": 1.2e-3,
+        "gae_lambda": 0.9,
+        "kl_limit": 0.05,
+        "actor": (128, 128),
+        "critic": (128, 128),
+        "monitor": (128, 64),
+        "monitor_episodes": 384,
+    }
+    mirrored_goal = (1, -1, -1)
+
+    def __init__(self, robot: Robot, settings: QuadrupedSettings) -> None:
+        super().__init__(robot, settings)
+        spec, self.clock = robot.spec, settings.gait
+        if len(spec.feet) < 2:
+            raise InputError(
+                f'{spec.name} needs its feet. Add their sites to the robot file: feet = ["a", "b"]'
+            )
+        self._orientation, self._gyro = self.sensor("orientation"), self.sensor("gyro")
+        self._velocity = next(iter(spec.estimators), "base_velocity")
+        self._home = torch.tensor([joint.home for joint in spec.joints.values()])
+        feet = Kinematics(spec, robot.mjcf, spec.feet).position(self._home[None])[0]
+        self._height = standing_height(spec, robot.mjcf)
+        self._foot_rest = self._height + feet[:, 2]
+        # Diagonal feet swing together, and a biped's in turn.
+        front, left = (feet[:, :2] >= feet[:, :2].mean(0) - 1e-3).T
+        self._foot_phase = (front ^ left) / 2
+
+    def scene(self) -> Scene:
+        spec, settings = self.robot.spec, self.settings
+        imu = spec.sensors[self._gyro].site
+        probes = {
+            self._velocity: Probe(kind="velocity", site=imu),
+            "base_height": Probe(kind="height", site=imu),
+        }
+        probes |= {f"height of {foot}": Probe(kind="height", site=foot) for foot in spec.feet}
+        limits = {"forward": settings.forward, "sideways": settings.sideways, "turning": settings.turning}
+        return Scene(
+            robot=spec,
+            mjcf=self.robot.mjcf,
+            episode=settings.episode,
+            timestep=settings.timestep,
+            start=Start(
+                position={name: (each.home - 0.04, each.home + 0.04) for name, each in spec.joints.items()}
+            ),
+            goals={name: (-limit, limit) for name, limit in limits.items()},
+            pushes=Pushes(interval=3.0, base=settings.push),
+            probes={name: probe for name, probe in probes.items() if name not in spec.sensors},
+        )
+
+    def observations(self) -> dict[str, Observed]:
+        return {
+            "gyro": Observed(lambda step: step[self._gyro]),
+            "gravity": Observed(self.gravity),
+            "command": Observed(lambda step: step.goal),
+            "joint_pos": Observed(lambda step: step["joint_pos"] - self._home),
+            "joint_vel": Observed(lambda step: step["joint_vel"]),
+            "last_action": Observed(lambda step: step.action),
+            "clock_sin": Observed(lambda step: (math.tau * step.phase).sin()),
+            "clock_cos": Observed(lambda step: (math.tau * step.phase).cos()),
+        }
+
+    def rewards(self) -> dict[str, Reward]:
+        return {
+            "speed": Reward(2.0, lambda step: torch.exp(-step.once(self.speed_error) / 0.35)),
+            "turn": Reward(0.75, lambda step: torch.exp(-step.once(self.turn_error).square() / 0.25)),
+            "gait": Reward(1.0, self.gait),
+            "bounce": Reward(-0.5, lambda step: step[self._velocity][:, 2].square()),
+            "wobble": Reward(-0.03, lambda step: step[self._gyro][:, :2].square().sum(1)),
+            "tilt": Reward(-5.0, lambda step: step.once(self.gravity)[:, :2].square().sum(1)),
+            "pose": Reward(-0.15, lambda step: (step["joint_pos"] - self._home).square().sum(1)),
+            "roughness": Reward(-0.01, lambda step: (step.action - step.previous_action).square().sum(1)),
+        }
+
+    def results(self) -> dict[str, Result]:
+        return {
+            "speed_error": Result(
+                lambda step: step.once(self.speed_error),
+                Metric(unit="m/s", at_most=self.settings.max_speed_error),
+            ),
+            "turn_error": Result(
+                lambda step: step.once(self.turn_error),
+                Metric(unit="rad/s", at_most=self.settings.max_turn_error),
+            ),
+            "tilt": Result(
+                lambda step: step.once(self.gravity)[:, :2].norm(dim=1), Metric(unit="rad", reduce="max")
+            ),
+        }
+
+    def failures(self) -> dict[str, Term]:
+        return {
+            "fell": lambda step: step.once(self.gravity)[:, 2] > -math.cos(1.0),
+            "collapsed": lambda step: step["base_height"][:, 0] < 0.4 * self._height,
+        }
+
+    def gravity(self, step: Step) -> Tensor:
+        return gravity_direction(step[self._orientation])
+
+    def speed_error(self, step: Step) -> Tensor:
+        return (step[self._velocity][:, :2] - step.goal[:, :2]).norm(dim=1)
+
+    def turn_error(self, step: Step) -> Tensor:
+        return (step[self._gyro][:, 2] - step.goal[:, 2]).abs()
+
+    def gait(self, step: Step) -> Tensor:
+        """Each foot follows half a sine in the air, then stays on the ground."""
+        wanted = (math.tau * (step.phase.unsqueeze(1) + self._foot_phase)).sin().clamp(min=0)
+        error = self.foot_heights(step) / self.settings.step_height - wanted
+        return torch.exp(-error.square() / 0.25).mean(1)
+
+    def foot_heights(self, step: Step) -> Tensor:
+        return (
+            torch.cat([step[f"height of {foot}"] for foot in self.robot.spec.feet], dim=1) - self._foot_rest
+        )
