@@ -56,16 +56,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--task", default="cartpole")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="training seeds")
-    parser.add_argument("--rigs", type=int, default=20, help="healthy rigs of each kind, for each policy")
+    parser.add_argument(
+        "--rigs", type=int, default=20, help="healthy rigs of each kind, for the first policy"
+    )
+    parser.add_argument("--later-rigs", type=int, default=2, help="and for each of the others")
     benchmark = Benchmark("whole_path", parser)
     options, results = benchmark.options, {}
     for seed in options.seeds:
         out = benchmark.folder / f"seed-{seed}"
         row = dict(benchmark.step(f"demo {seed}", partial(demo, options.task, seed, out)))
+        row["rigs"] = options.rigs if seed == options.seeds[0] else options.later_rigs
         for kind in ("nominal", "drawn"):
             rigs = [
                 benchmark.step(f"{kind} {seed} {rig}", partial(gate, out, 100 + rig, drawn=kind == "drawn"))
-                for rig in range(options.rigs)
+                for rig in range(row["rigs"])
             ]
             row[f"{kind}_passes"] = sum(rig["verdict"] == "pass" for rig in rigs)
             row[f"{kind}_success"] = fmean(rig["success_rate"] or 0 for rig in rigs)
@@ -73,7 +77,7 @@ def main() -> None:
             fault: benchmark.step(f"{fault} {seed}", partial(gate, out, 100, fault)) for fault in FAULTS
         }
         results[f"seed {seed}"] = row
-    benchmark.finish({"rigs": options.rigs, **results})
+    benchmark.finish(results)
 
 
 if __name__ == "__main__":

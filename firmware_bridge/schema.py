@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -33,9 +33,20 @@ class Schema(BaseModel):
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", str(key), cls.model_fields))
                 # pydantic would read `true` as 1.
-                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
-                    raise ValueError(f"{key} must be a number, not {str(value).lower()}.")
+                if _holds_a_bool(value) and not _admits_a_bool(cls.model_fields[key].annotation):
+                    raise ValueError(f"{key} must be a number or text, not true or false.")
         return values
+
+
+def _holds_a_bool(value: object) -> bool:
+    """Itself, or one level down. Deeper ones are another schema's business."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    return any(isinstance(part, bool) for part in parts)
+
+
+def _admits_a_bool(annotation: Any) -> bool:
+    nested = isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, BaseModel)
+    return nested or annotation in (bool, Any) or any(map(_admits_a_bool, get_args(annotation)))
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Choosing what of some recordings can be judged, and saying what was left out."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,7 +42,8 @@ class Evidence:
 def gather(bundle: Bundle, paths: Sequence[Path]) -> Evidence:
     evidence, robot = Evidence(), bundle.contract.robot
     longest = round(MAX_EPISODE_SECONDS * robot.rate)
-    for path in dict.fromkeys(paths):
+    seen: set[bytes] = set()
+    for path in paths:
         recording = read_recording(path)
         _check_origin(recording, bundle, path)
         evidence.rig_fault = evidence.rig_fault or recording.rig_fault
@@ -51,6 +53,13 @@ def gather(bundle: Bundle, paths: Sequence[Path]) -> Evidence:
             evidence.notes.append(f"{path.name} stops early, and is judged on what it holds.")
         for number, episode in enumerate(recording.episodes, start=1):
             ran, ended = len(episode.command), episode.end in ("timeout", "terminated", "limit")
+            fingerprint = hashlib.sha256(
+                episode.sensors["joint_pos"].tobytes() + episode.device_time.tobytes()
+            ).digest()
+            if fingerprint in seen:
+                evidence.notes.append(f"Episode {number} of {path.name} repeats another, and is left out.")
+                continue
+            seen.add(fingerprint)
             if not ran:
                 evidence.notes.append(f"Episode {number} of {path.name} has no step, and is left out.")
                 continue

@@ -1,10 +1,12 @@
 """A task brought to life: its scene, its policy, its critic and its two scorers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
 
+from firmware_bridge.errors import InputError
 from sim_train.env import Env
 from sim_train.learning.critic import Critic
 from sim_train.networks import load_weights
@@ -18,6 +20,7 @@ from sim_train.starts import RandomStarts
 from sim_train.symmetry import Symmetry, find_symmetry
 from sim_train.task_file import Setup, blaming
 from sim_train.tasks import Task
+from sim_train.trial import trial_signals
 
 
 class Agent(nn.Module):
@@ -29,18 +32,34 @@ class Agent(nn.Module):
         with blaming(f"The task {setup.task}"), seeded(seed):
             task: Task[Any] = setup.build_task()
             self.scene, self._mirrored_goal = task.scene(), task.mirrored_goal
+            if self._mirrored_goal is not None and len(self._mirrored_goal) != len(self.scene.goals):
+                raise InputError(
+                    f"{setup.task}: mirrored_goal needs one sign for each of {list(self.scene.goals)}."
+                )
             self.policy = Policy(task, self.scene, settings.actor, settings.initial_std)
             self.scorer = Scorer(task, self.scene, setup.weights, simulated=True)
             self.measured_scorer = Scorer(task, self.scene, setup.weights, simulated=False)
-            varied = Parameters(Model(self.scene), 1).varied().shape[1]
+            varied = Parameters(Model(self.scene), 1).summary().shape[1]
             probes = sum(probe.width for probe in self.scene.probes.values())
             self.critic = Critic(self.policy.observe.width + probes + varied, settings.critic)
 
-    def copy(self) -> "Agent":
-        """On torch's default device."""
-        twin = Agent(self.setup)
+    def copy(self, assignments: Sequence[str] = ()) -> "Agent":
+        """On torch's default device, with any `--set` lines."""
+        twin = Agent(self.setup.changed(assignments))
         load_weights(twin, self.state_dict(), "The original")
         return twin
+
+    def behaviour(self) -> dict[str, list[float]]:
+        """What the terms of a user's own class give on fixed inputs. A run keeps this, to notice an edit."""
+        if self.setup.task_file is None:
+            return {}
+        terms = self.scorer(trial_signals(self.scorer.widths))["terms"].T
+        values = {f"observation {name!r}": each for name, each in self.policy.observe.trial.items()}
+        values |= {
+            f"reward {name!r}": each for name, each in zip(self.scorer.reward_terms, terms, strict=True)
+        }
+        values["action scale"] = self.policy.act.scale
+        return {name: each.flatten().nan_to_num().tolist() for name, each in values.items()}
 
     def make_symmetric(self) -> Symmetry | None:
         """Make an untrained actor its own mirror image, if the task asks for that. May raise `Asymmetric`."""

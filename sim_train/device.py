@@ -33,6 +33,7 @@ class Device:
                 raise InputError("Warp cannot use the GPU that torch sees. Update the NVIDIA driver.")
             torch.cuda.set_device(self.torch)
             self._stream = torch.cuda.Stream(self.torch)
+            self._warp_stream = self._warp.stream_from_torch(self._stream)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -41,15 +42,15 @@ class Device:
             with torch_threads():
                 yield
             return
-        stream = self._warp.stream_from_torch(self._stream)
-        with self.torch, torch.cuda.stream(self._stream), self._warp.ScopedStream(stream):
+        with self.torch, torch.cuda.stream(self._stream), self._warp.ScopedStream(self._warp_stream):
             yield
 
     def replayed(self, work: Callable[[], T], generator: torch.Generator) -> Callable[[], T]:
         """On a GPU, `work` becomes a CUDA graph. It must change state in place, and read no value back."""
         if not self.is_cuda:
             return work
-        graph, calls, kept = torch.cuda.CUDAGraph(), 0, []
+        graph, calls = torch.cuda.CUDAGraph(), 0
+        kept: list[Any] = []  # the result's tensors, and Warp's hold on the capture's memory
 
         def call() -> T:
             nonlocal calls
@@ -58,7 +59,7 @@ class Device:
                 return work()
             if not kept:
                 graph.register_generator_state(generator)
-                with torch.cuda.graph(graph, stream=self._stream):
+                with _explaining_capture(), torch.cuda.graph(graph, stream=self._stream):
                     self._warp.capture_begin(force_module_load=False, external=True)
                     try:
                         kept.append(work())
@@ -68,6 +69,17 @@ class Device:
             return kept[0]
 
         return call
+
+
+@contextmanager
+def _explaining_capture() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise InputError(
+            f"The step cannot become a CUDA graph: {str(error).splitlines()[0]} A task's terms must not make "
+            "tensors, read values, or index with a list or a mask. Make constants in __init__; use slices."
+        ) from error
 
 
 def import_warp() -> Any:
@@ -88,7 +100,7 @@ def _find_gpu(name: str) -> torch.device:
     if not torch.cuda.is_available():
         cause = "torch sees no GPU" if torch.version.cuda else f"torch {torch.__version__} is a CPU build"
         raise InputError(f"--device {name} needs an NVIDIA GPU, and {cause}. Fix that, or pass --device cpu.")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise InputError(
             f"There is no GPU {index}: this machine has {torch.cuda.device_count()}. Choose another."

@@ -88,7 +88,7 @@ class Env:
     def _restart(self, chosen: Tensor) -> None:
         plant = self.plant
         if self._redraw:
-            plant.parameters.draw(chosen, plant.generator)
+            plant.parameters.draw(chosen, plant.generator, plant.on_host)
         position, velocity, goal, steps = self._starts(self.count, plant.generator)
         plant.reset(chosen, position, velocity, sense=False)
         self._drive.reset(chosen)

@@ -82,7 +82,8 @@ def reference_pose(mjcf: str) -> tuple[mujoco.MjModel, mujoco.MjData]:
 
 
 def _joints_above(mj: mujoco.MjModel, site: str) -> list[int]:
-    joints, body = [], int(mj.site(site).bodyid[0])
+    joints: list[int] = []
+    body = int(mj.site(site).bodyid[0])
     while body:
         joints += reversed(np.flatnonzero(mj.jnt_bodyid == body).tolist())
         body = int(mj.body_parentid[body])

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from sim_train.physics.model import Model
 
+_AVERAGED_PAST = 3  # columns
+
 
 class Parameters:
     """One row a robot. `parameters[name]` is a live (robots, width) view of one uncertain quantity.
@@ -31,9 +33,7 @@ class Parameters:
         self._views = dict(zip(table, views, strict=True))
         self._per_kilogram = torch.zeros(model.mj.nbody - 1)
         self._per_kilogram[model.loaded_body - 1] = 1 / max(model.mj.body_mass[model.loaded_body], 1e-6)
-        self._varied = torch.tensor(
-            [k for k, (low, high) in enumerate(columns) if high > low], dtype=torch.long
-        )
+        self._summary = _summary(list(table.values()))
 
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]
@@ -41,15 +41,33 @@ class Parameters:
     def items(self) -> ItemsView[str, Tensor]:
         return self._views.items()
 
-    def draw(self, chosen: Tensor, generator: torch.Generator) -> None:
-        """Draw the chosen rows afresh from the robot file's ranges."""
-        fresh = torch.lerp(self._low, self._high, torch.rand(self.values.shape, generator=generator))
-        self.values.copy_(torch.where(chosen[:, None], fresh, self.values))
+    def draw(self, chosen: Tensor, generator: torch.Generator, on_host: bool = True) -> None:
+        """Draw the chosen rows afresh from the robot file's ranges. Off the host, every shape stays fixed."""
+        count = int(chosen.sum()) if on_host else len(chosen)
+        fresh = torch.lerp(self._low, self._high, torch.rand(count, len(self._low), generator=generator))
+        if on_host:
+            self.values[chosen] = fresh
+        else:
+            self.values.copy_(torch.where(chosen[:, None], fresh, self.values))
 
     def mass_factors(self) -> Tensor:
         """Each body's factor on its mass and inertia, with the payload."""
         return self["mass"] + self["payload"] * self._per_kilogram
 
-    def varied(self) -> Tensor:
-        """The columns whose range has any width."""
-        return self.values.index_select(1, self._varied)
+    def summary(self) -> Tensor:
+        """What the training critic is told of each robot."""
+        return self.values @ self._summary
+
+
+def _summary(quantities: list[list[tuple[float, float]]]) -> Tensor:
+    """Picks the columns that vary. A quantity with many is averaged, or they would swamp the critic."""
+    width, start, picks = sum(map(len, quantities)), 0, []
+    for rows in quantities:
+        columns = range(start, start + len(rows))
+        start += len(rows)
+        if rows[0][0] < rows[0][1]:
+            picks += (
+                [columns] if len(rows) > _AVERAGED_PAST else [columns[k : k + 1] for k in range(len(rows))]
+            )
+    weights = [[(column in pick) / len(pick) for pick in picks] for column in range(width)]
+    return torch.tensor(weights).reshape(width, len(picks))

@@ -43,6 +43,8 @@ class Plant:
         self.torque = torch.zeros(count, len(motors))  # N m, as delivered
         self._follow = torch.ones_like(self.torque)
         self._droop = torch.zeros_like(self.torque)
+        peaks = [name for name, probe in scene.probes.items() if probe.kind == "peak_force"]
+        self._peaks = {name: torch.zeros(count, 1) for name in peaks}  # since the last `truth`
         self.position, self.velocity = self.home.repeat(count, 1), torch.zeros(count, len(joints))
         self.reset(self.everyone, self.position)
 
@@ -66,6 +68,8 @@ class Plant:
             torque = torque.clamp((-self._limit - back).clamp(max=0), (self._limit - back).clamp(min=0))
         self.torque.lerp_(torque * self.parameters["motor_strength"], self._follow)
         self.physics.step(self.torque, sense)
+        for name, peak in self._peaks.items():
+            peak.clamp_(min=self.physics.sensors()[name].norm(dim=1, keepdim=True))
         self._read_joints()
 
     def driven(self, values: Tensor) -> Tensor:
@@ -78,11 +82,14 @@ class Plant:
 
     def truth(self) -> dict[str, Tensor]:
         """What perfect sensors would read, and the probes."""
-        return {
+        values = {
             "joint_pos": self.position.clone(),
             "joint_vel": self.velocity.clone(),
-            **self.physics.sensors(),
-        }
+        } | self.physics.sensors()
+        for name, peak in self._peaks.items():
+            values[name] = peak.clone()
+            peak.zero_()
+        return values
 
     def measure(self, truth: dict[str, Tensor]) -> dict[str, Tensor]:
         """What the robot's own sensors read."""

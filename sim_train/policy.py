@@ -15,6 +15,7 @@ from sim_train.graph import Signals
 from sim_train.networks import Mlp
 from sim_train.tasks import Scene, Step, Task
 from sim_train.tasks.step import Unavailable
+from sim_train.trial import try_term
 
 UNBOUNDED = 1e4  # rad; the limits of a target on a joint with no range
 
@@ -22,12 +23,12 @@ UNBOUNDED = 1e4  # rad; the limits of a target on a joint with no range
 class _Watched(dict[str, Tensor]):
     """Notes which signals are read."""
 
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, signals: Signals, read: set[str]) -> None:
         super().__init__(signals)
-        self.read: set[str] = set()
+        self._read = read
 
     def __getitem__(self, name: str) -> Tensor:
-        self.read.add(name)
+        self._read.add(name)
         return super().__getitem__(name)
 
 
@@ -45,11 +46,15 @@ class Observe(nn.Module):
         widths |= {"goal": len(scene.goals)} if scene.goals else {}
         widths |= {"phase": 1} if task.clock else {}
         self._phase_step, self._estimators = task.clock * robot.period, estimators_of(task.robot)
-        blank = _Watched({name: torch.ones(2, width) for name, width in widths.items()})
-        terms = []
+        read: set[str] = set()
+        terms, self.trial = [], {}
+
+        def step_of(signals: Signals) -> Step:
+            return Step(robot, _Watched(signals, read), self._estimators)
+
         for name, observed in self._terms.items():
             try:
-                width = observed.term(Step(robot, blank, self._estimators)).reshape(2, -1).shape[1]
+                values = try_term(name, observed.term, widths, step_of)
             except Unavailable as error:
                 raise InputError(
                     f"The actor's input {name!r} reads {error.name!r}, which {robot.name} cannot give its "
@@ -57,12 +62,13 @@ class Observe(nn.Module):
                     f"Leave the value to the critic as a probe, "
                     "give the actor more history, or declare a sensor or an estimator in the robot file."
                 ) from None
+            self.trial[name], width = values * observed.scale, values[0].numel()
             terms.append(ObservationTerm(name=name, width=width, scale=observed.scale))
         self.layout = Observation(
             terms=tuple(terms), history=self._history, order=task.settings.history_order
         )
-        self.sensors = tuple(name for name in allowed if name in blank.read)
-        self.inputs = (*self.sensors, *(["goal"] if "goal" in blank.read else []))
+        self.sensors = tuple(name for name in allowed if name in read)
+        self.inputs = (*self.sensors, *(["goal"] if "goal" in read else []))
 
         sample = sum(term.width for term in terms)
         self._sample_width, self.width = sample, sample * self._history

@@ -6,9 +6,11 @@ import shutil
 import zlib
 from collections.abc import Mapping
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 from torch import Tensor
@@ -34,6 +36,7 @@ class Record(Schema):
     seed: int
     versions: dict[str, str]
     setup: Setup
+    behaviour: dict[str, list[float]] = {}
     pruning: dict[str, Any] | None = None  # how this run compares with the one that it was pruned from
 
 
@@ -101,9 +104,19 @@ class Run:
         """With the best checkpoint, or the last one where training stopped before any evaluation."""
         checkpoint = "best" if self.has("best") else "last"
         agent = Agent(self.setup)
+        self.check_behaviour(agent)
         tensors, _ = self.load(checkpoint)
         load_weights(agent, {k: v for k, v in tensors.items() if "/" not in k}, self._file(checkpoint))
         return agent
+
+    def check_behaviour(self, agent: Agent) -> None:
+        now, then = agent.behaviour(), self.record.behaviour
+        for (name, values), (old_name, old) in zip_longest(now.items(), then.items(), fillvalue=("", [])):
+            if name != old_name or len(values) != len(old) or not np.allclose(values, old, 1e-3, 1e-4):
+                raise InputError(
+                    f"The {old_name or name} of {self.setup.task} has changed since {self.path} was trained. "
+                    "Restore the class, or train again."
+                )
 
     def monitor(self, agent: Agent) -> Monitor:
         """The stored monitor if it was fitted to this very policy, or else a new one."""

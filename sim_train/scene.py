@@ -33,12 +33,12 @@ class Pushes(Schema):
 class Probe(Schema):
     """A value that only the simulator knows, for the rewards and the training critic."""
 
-    kind: SensorKind | Literal["height"]
+    kind: SensorKind | Literal["height", "peak_force"]  # the peak is over the control period's physics steps
     site: str
 
     @property
     def width(self) -> int:
-        return {"orientation": 4, "height": 1}.get(self.kind, 3)
+        return {"orientation": 4, "height": 1, "peak_force": 1}.get(self.kind, 3)
 
 
 class Scene(Schema):

@@ -13,6 +13,7 @@ from sim_train.graph import TRUE, Signals
 from sim_train.policy import Act
 from sim_train.tasks import Scene, Step, Task, Term
 from sim_train.tasks.step import Unavailable
+from sim_train.trial import try_term
 
 T = TypeVar("T")
 
@@ -51,19 +52,18 @@ class Scorer(nn.Module):
         for name in weights:
             if name not in rewards:
                 raise InputError("weights: " + unknown("reward term", name, rewards))
-        blank = self._step({name: torch.ones(2, width) for name, width in self.widths.items()})
 
         def usable(table: Mapping[str, T], term_of: Callable[[T], Term]) -> dict[str, T]:
             kept = {}
             for name, entry in table.items():
                 try:
-                    shape = term_of(entry)(blank).shape
+                    shape = try_term(name, term_of(entry), self.widths, self._step).shape
                 except Unavailable as error:
                     if simulated:
                         raise InputError(f"The task's term {name!r} reads an {error}") from None
                     self.left_out.append(name)
                     continue
-                if shape != (2,):
+                if len(shape) != 1:
                     raise InputError(f"The task's term {name!r} must give one number a robot. Add .sum(1).")
                 kept[name] = entry
             return kept
@@ -79,6 +79,14 @@ class Scorer(nn.Module):
             name: each.metric.model_copy(update={"despike": each.spiky and not simulated})
             for name, each in self._results.items()
         }
+
+        for name, metric in self.metrics.items():
+            needs = max(metric.last or 0, (metric.at_least or 0) if metric.reduce == "longest" else 0)
+            if needs > scene.episode:
+                raise InputError(
+                    f"The result {name!r} is taken over {needs:g} s, in episodes of {scene.episode:g} s. "
+                    "Lengthen settings.episode, or shorten the result's time."
+                )
 
         joints = scene.robot.joints.values()
         speeds = [joint.velocity_limit or math.inf for joint in joints]

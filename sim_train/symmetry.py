@@ -63,6 +63,8 @@ def find_symmetry(policy: Policy, scene: Scene, goal_signs: tuple[int, ...]) -> 
             site = data.site(sensor.site)
             if not np.allclose(site.xmat, np.eye(3).ravel(), atol=_CLOSE):
                 raise Asymmetric(f"the sensor {name!r} is turned against the base")
+            if sensor.kind not in _SENSOR_SIGNS and abs(site.xpos[1]) > _CLOSE:
+                raise Asymmetric(f"the sensor {name!r} is off the centre line")
             signs[name] = _SENSOR_SIGNS.get(sensor.kind, (1, -1, 1))
     signals |= {
         name: Mirror(torch.arange(len(each)), torch.tensor(each).float()) for name, each in signs.items()

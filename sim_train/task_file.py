@@ -14,7 +14,7 @@ from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_
 from firmware_bridge.spec import RobotSpec
 from sim_train.learning.settings import TrainSettings
 from sim_train.robot_file import Robot, find_file, load_robot
-from sim_train.tasks import Task
+from sim_train.tasks import Task, TaskSettings
 
 TASK_FORMAT = 1
 BUILT_IN = Path(__file__).parent / "tasks"
@@ -69,6 +69,10 @@ class Setup(Schema):
             *tables, last = key.split(".") if "." in key else ("train", key)
             if tables[0] not in TABLES:
                 raise InputError(f"--set {assignment}: " + unknown("table", tables[0], TABLES))
+            if key == "robot.model":
+                raise InputError(
+                    f"--set {assignment}: the model is already read. Change it in the robot file."
+                )
             table = values
             for name in tables:
                 if not isinstance(table.get(name), dict):
@@ -151,4 +155,6 @@ def _task_class(reference: str, task_file: Path) -> type[Task[Any]]:
     }
     if name not in classes:
         raise InputError(f"{path}: " + unknown("task class", name, classes))
+    if not (isinstance(classes[name].Settings, type) and issubclass(classes[name].Settings, TaskSettings)):
+        raise InputError(f"{path}: {name}.Settings must be a class that extends TaskSettings.")
     return classes[name]

@@ -60,12 +60,13 @@ def train(
     except Asymmetric as reason:
         symmetry = None
         warn([f"Training without left-right symmetry: {reason}. Set train.symmetry=false to stop this note."])
-    record = Record(seed=seed, versions=versions(), setup=setup)
+    record = Record(seed=seed, versions=versions(), setup=setup, behaviour=agent.behaviour())
     with joined(where.is_cuda) as team:
         if not team.leads:
             Loop(None, agent, seed, symmetry, where, team).run(silent)
             return None
         run = _reopen(out, record) if resume else Run.create(out, record, overwrite)
+        run.check_behaviour(agent)
         idle = idle_results(agent, stream(seed, "final"))
         warn([*randomisation_warnings(agent), *reward_warnings(idle)])
         loop = Loop(run, agent, seed, symmetry, where, team)
@@ -99,6 +100,10 @@ def _reopen(path: Path, wanted: Record) -> Run:
     if run.record.pruning:
         raise InputError(
             f"{path} is a pruned run, and cannot be resumed. Resume its original, and prune again."
+        )
+    if run.has("best") and not run.has("last"):
+        raise InputError(
+            f"Cannot resume {path}: last.safetensors is gone. Restore it, or train into a new folder."
         )
     stored = run.record.model_copy(update={"setup": run.setup.changed([f"steps={wanted.setup.train.steps}"])})
     then, now = (each.model_dump(mode="json", include={"seed", "setup"}) for each in (stored, wanted))

@@ -23,6 +23,11 @@ QUICK = [
 ]
 
 
+def brief(task):
+    """Episodes of five steps."""
+    return ["settings.episode=0.1", *["settings.hold=0.1"] * (task != "quadruped")]
+
+
 def as_flags(assignments):
     return [word for assignment in assignments for word in ("--set", assignment)]
 

@@ -51,6 +51,8 @@ class Learner:
     def iterate(self, learning_rate: float, vf_coef: float) -> dict[str, float]:
         with self._device.scope():
             check_rollout(self.collect(), self._working, self.env)
+            if check := getattr(self.env.plant.physics, "check", None):
+                check()
             self._ppo.set_rates(learning_rate, vf_coef)
             tensors = self.update()
             values = dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from torch.utils.tensorboard import SummaryWriter
 
+from firmware_bridge.files import write_atomically
 from sim_train.run import EVENTS, METRICS, Run
 
 
@@ -23,8 +24,8 @@ class Log:
     def __init__(self, run: Run, steps: int) -> None:
         """Rows past `steps`, from before a resumed run's checkpoint was reloaded, are dropped."""
         kept = [row for row in read_log(run) if row["steps"] <= steps]
-        self._lines = (run.path / METRICS).open("w", buffering=1)
-        self._lines.writelines(json.dumps(row) + "\n" for row in kept)
+        write_atomically(run.path / METRICS, "".join(json.dumps(row) + "\n" for row in kept).encode())
+        self._lines = (run.path / METRICS).open("a", buffering=1)
         self._events = SummaryWriter(
             str(run.path / EVENTS), purge_step=steps + 1 if steps else None, flush_secs=10
         )

@@ -46,6 +46,9 @@ class Loop:
     ) -> None:
         self._run, self._agent, self._seed, self._team = run, agent, seed, team
         tensors, notes = run.load("last") if run and run.has("last") else (agent.state_dict(), {})
+        if run and run.has("best"):  # a kill may have come between saving the two
+            best = parse(Place, run.load("best")[1], "best")
+            notes = notes | {"success_rate": best.success_rate, "mean_return": best.mean_return}
         self.place = Place.model_validate_json(
             team.share(parse(Place, notes, "last").model_dump_json().encode())
         )
@@ -114,6 +117,8 @@ class Loop:
         score = {"success_rate": result.success_rate, "mean_return": result.mean_return}
         if (result.success_rate, result.mean_return) > (self.place.success_rate, self.place.mean_return):
             self.place = self.place.model_copy(update=score)
+            if not run.has("last"):
+                self._save()
             run.save("best", self._agent.state_dict(), self.place.model_dump())
         return {f"eval/{name}": value for name, value in (score | result.metrics).items()}
 

@@ -27,7 +27,7 @@ class Rollout:
 
 def privileged(env: Env, signals: Signals) -> list[Tensor]:
     """What the training critic knows and the actor does not: the probes, and which robot was drawn."""
-    return [*(signals[TRUE + name] for name in env.plant.scene.probes), env.plant.parameters.varied()]
+    return [*(signals[TRUE + name] for name in env.plant.scene.probes), env.plant.parameters.summary()]
 
 
 class Collector:

@@ -65,6 +65,7 @@ def joined(cuda: bool) -> Iterator[Team]:
     if os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return
+    os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")  # a lost rank then raises here, and does not abort
     try:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo", timeout=TIMEOUT)
     except (ValueError, RuntimeError) as error:

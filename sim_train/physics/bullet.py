@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sim_train.parameters import Parameters
 from sim_train.physics.bullet_world import World, pb
-from sim_train.physics.model import Model
+from sim_train.physics.model import FORCES, Model
 from sim_train.physics.urdf import rotate, to_urdf
 
 _CONJUGATE = np.array([1, -1, -1, -1])
@@ -80,7 +80,7 @@ class Bullet:
         if kind == "accelerometer":
             option = self._model.mj.opt
             vector = (linear - self._velocity_before[name][row]) / option.timestep - option.gravity
-        elif kind == "force":
+        elif kind in FORCES:
             vector = site.contact_force(world)
         else:
             vector = angular if kind == "gyro" else linear

@@ -16,7 +16,7 @@ PHYSICS = ("mujoco", "pybullet")
 class Physics(Protocol):
     """Many copies of one robot. Rows are robots, and joint columns follow the robot file.
 
-    After `place` or `step`, `sensors` is current only if `sense` was set.
+    After `place` or `step`, `sensors` is current only if `sense` was set. A force's size always is.
     """
 
     description: str
@@ -40,7 +40,7 @@ class Physics(Protocol):
         """One robot's `qpos` in MuJoCo's layout, for drawing."""
 
     def sensors(self) -> dict[str, Tensor]:
-        """The true value of each declared sensor and each probe."""
+        """The true value of each declared sensor and each probe. A peak force is the last step's vector."""
 
 
 def open_physics(name: str, model: Model, count: int) -> Physics:

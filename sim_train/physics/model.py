@@ -19,7 +19,9 @@ _SITE_SENSORS = {
     "height": mujoco.mjtSensor.mjSENS_FRAMEPOS,
     "velocity": mujoco.mjtSensor.mjSENS_VELOCIMETER,
     "force": mujoco.mjtSensor.mjSENS_FRAMEQUAT,  # followed by a contact sensor in the world's frame
+    "peak_force": mujoco.mjtSensor.mjSENS_FRAMEQUAT,
 }
+FORCES = ("force", "peak_force")
 _CONTACT_FORCE, _NET_FORCE = 1 << 1, 3  # a contact sensor's data field and reduction
 _REACHES_OUTSIDE = re.compile(r"<\s*(include|extension|plugin|model)\b|\bfile\w*\s*=\s*[\"']")
 
@@ -100,7 +102,7 @@ def _add_sensor(spec: mujoco.MjSpec, name: str, sensor: Sensor | Probe) -> None:
     spec.add_sensor(
         name=name, type=_SITE_SENSORS[sensor.kind], objtype=mujoco.mjtObj.mjOBJ_SITE, objname=sensor.site
     )
-    if sensor.kind == "force":
+    if sensor.kind in FORCES:
         site.parent.name = site.parent.name or f"body of {sensor.site}"
         spec.add_sensor(
             type=mujoco.mjtSensor.mjSENS_CONTACT,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from sim_train.physics.model import Model
+from sim_train.physics.model import FORCES, Model
 from sim_train.rotations import to_local
 
 
@@ -10,7 +10,7 @@ def split_sensors(model: Model, sensordata: Tensor) -> dict[str, Tensor]:
     values = {}
     for name, sensor in model.sensors.items():
         start = model.sensor_starts[name]
-        if sensor.kind == "force":  # its site's quaternion, then the force in the world's frame
+        if sensor.kind in FORCES:  # its site's quaternion, then the force in the world's frame
             values[name] = to_local(sensordata[:, start : start + 4], sensordata[:, start + 4 : start + 7])
         else:
             start += 2 if sensor.kind == "height" else 0

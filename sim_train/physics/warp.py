@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+import mujoco
 import mujoco_warp as mjw
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from sim_train.physics.model import Model
 from sim_train.physics.sensordata import split_sensors
 
 _VARIED = ("body_mass", "body_inertia", "dof_frictionloss", "dof_damping", "geom_friction")
+_UNCONVERGED = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
 _MAX_ITERATIONS = 10  # a graph runs every solver iteration, converged or not
 
 
@@ -27,6 +29,7 @@ class Warp:
         self.description = f"MuJoCo Warp {version('mujoco-warp')}"
         self._model = model
         self._device = wp.device_from_torch(torch.get_default_device())
+        contacts, rows = _capacity(model.mj)
         with wp.ScopedDevice(self._device):
             try:
                 self._m = mjw.put_model(model.mj, batch_sizes=dict.fromkeys(_VARIED, count))
@@ -34,10 +37,10 @@ class Warp:
                 raise InputError(
                     f"MuJoCo Warp cannot simulate this model: {error} Use --device cpu."
                 ) from None
-            self._d = mjw.make_data(model.mj, nworld=count)
+            self._d = mjw.make_data(model.mj, nworld=count, nconmax=contacts, njmax=rows)
         option = self._m.opt
         option.graph_conditional, option.iterations = False, min(option.iterations, _MAX_ITERATIONS)
-        option.warn_overflow &= ~int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
+        option.warn_overflow &= ~_UNCONVERGED
 
         self._fields = {name: wp.to_torch(getattr(self._m, name)) for name in _VARIED}
         self._nominal = {name: values[0].clone() for name, values in self._fields.items()}
@@ -95,12 +98,29 @@ class Warp:
     def sensors(self) -> dict[str, Tensor]:
         return split_sensors(self._model, self._sensordata.clone())
 
+    def check(self) -> None:
+        """Reads from the device, so it belongs between rollouts."""
+        if (wp.to_torch(self._d.overflow) & ~_UNCONVERGED).any():
+            raise InputError(
+                "MuJoCo Warp ran out of room for contacts or constraints, so its physics is wrong. "
+                'Give the model more: <size nconmax="100" njmax="400"/>'
+            )
+
     def _sense(self) -> None:
         """A step leaves the sensors at the state before it. Forces stay those of the step."""
         if self._model.sensors:
             with wp.ScopedDevice(self._device):
                 for stage in (mjw.kinematics, mjw.com_pos, mjw.com_vel, mjw.sensor_pos, mjw.sensor_vel):
                     stage(self._m, self._d)
+
+
+def _capacity(mj: mujoco.MjModel) -> tuple[int, int]:
+    """Contacts and constraint rows a robot: what the model asks for, or room for every shape to touch."""
+    solid = (mj.geom_bodyid > 0) & (mj.geom_contype | mj.geom_conaffinity != 0)
+    points = np.where(mj.geom_type[solid] == mujoco.mjtGeom.mjGEOM_SPHERE, 1, 4).sum() + mj.npair
+    contacts = mj.nconmax if mj.nconmax > 0 else 2 * int(points) + 1
+    rows_each = 2 * (max(3, mj.geom_condim.max(initial=3)) - 1)
+    return contacts, mj.njmax if mj.njmax > 0 else int(2 * mj.nv + 6 * mj.neq + rows_each * points)
 
 
 def _put(target: Tensor, chosen: Tensor, values: Tensor) -> None:

@@ -19,6 +19,7 @@ from sim_train.subject import Subject
 VALUE_LOSS_SLACK = 1.2
 EASED_VF_COEF = 0.7
 _SAMPLES = 100_000
+_MAX_ROBOTS, _MAX_STEPS = 512, 5_000_000
 _CUT_SAMPLES = 20_000
 _DISTIL_UPDATES = 1500
 _FINE_TUNE_SHARE = 0.1  # of the original's training steps; twice that while the critic has not recovered
@@ -40,6 +41,10 @@ def widths(network: Mlp, keep: float) -> list[int]:
 
 class Recovery:
     def __init__(self, original: Agent, seed: int) -> None:
+        # A GPU's thousands of robots would leave each too few steps to get anywhere in its episode.
+        settings = original.setup.train
+        steps = min(settings.steps, _MAX_STEPS)
+        original = original.copy([f"robots={min(settings.robots, _MAX_ROBOTS)}", f"steps={steps}"])
         self._original, self._seed = original, seed
         self._generator = torch.Generator().manual_seed(stream(seed, "distil"))
         self._visited = self._visit(original, "original")
@@ -66,6 +71,7 @@ class Recovery:
 
         distilled = agent.copy()
         ratio = self._fine_tune(agent)
+        distilled.critic = agent.critic
         agent = max((agent, distilled), key=self._tuning_score)
         with torch.no_grad():
             ours, theirs = (
@@ -78,12 +84,12 @@ class Recovery:
         learner = Learner(agent, stream(self._seed, "fine-tune"))
         planned = max(3 * _MEASURED_OVER, round(_FINE_TUNE_SHARE * agent.setup.train.iterations))
         losses: list[float] = []
-        best = math.inf
-        while len(losses) < (planned if best <= VALUE_LOSS_SLACK else 2 * planned):
-            losses.append(self._iterate(learner, EASED_VF_COEF if best <= VALUE_LOSS_SLACK else 1.0))
+        ratio = math.inf
+        while len(losses) < (planned if ratio <= VALUE_LOSS_SLACK else 2 * planned):
+            losses.append(self._iterate(learner, EASED_VF_COEF if ratio <= VALUE_LOSS_SLACK else 1.0))
             if len(losses) >= 2 * _MEASURED_OVER:
-                best = min(best, fmean(losses[-_MEASURED_OVER:]) / self._value_loss)
-        return best
+                ratio = fmean(losses[-2 * _MEASURED_OVER :]) / self._value_loss
+        return ratio
 
     def _iterate(self, learner: Learner, vf_coef: float) -> float:
         values = learner.iterate(_RATE_SHARE * learner.agent.setup.train.learning_rate, vf_coef)
@@ -101,7 +107,7 @@ class Recovery:
     def _visit(self, agent: Agent, purpose: str) -> Tensor:
         """The critic's inputs, which begin with the features, on exploring rollouts, shuffled."""
         settings = agent.setup.train
-        horizon = math.ceil(min(_SAMPLES, settings.steps) / settings.robots)
+        horizon = max(settings.horizon, math.ceil(min(_SAMPLES, settings.steps) / settings.robots))
         rollout = Collector(agent.training_env(stream(self._seed, purpose)), agent.policy, horizon).collect()
         inputs = rollout.critic_inputs[:-1][rollout.live]
         return inputs[torch.randperm(len(inputs), generator=self._generator)]

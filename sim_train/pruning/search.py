@@ -10,7 +10,7 @@ from sim_train.networks import load_weights
 from sim_train.progress import Progress, silent
 from sim_train.pruning.latency import tick_seconds
 from sim_train.pruning.recovery import VALUE_LOSS_SLACK, Recovered, Recovery, widths
-from sim_train.run import Record, Run, refuse_existing_run, versions
+from sim_train.run import Run, refuse_existing_run, versions
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 
@@ -94,7 +94,7 @@ def prune(
         note=f"Before pruning, inference took {busy:.2%} of the control period on this machine"
         + (", so it was never the bottleneck." if busy < 0.05 else "."),
     )
-    record = Record(seed=run.record.seed, versions=versions(), setup=run.setup, pruning=asdict(summary))
+    record = run.record.model_copy(update={"versions": versions(), "pruning": asdict(summary)})
     pruned = Run.create(out, record, overwrite)
     pruned.save("best", agent.state_dict(), {})
     pruned.save_monitor(monitor, agent)

@@ -25,9 +25,12 @@
               <body name="tool" pos="0 0 0.05">
                 <joint name="wrist_roll" axis="0 0 1"/>
                 <geom fromto="0 0 0 0 0 0.055" size="0.01" mass="0.1" rgba="0.25 0.28 0.32 1"/>
-                <!-- A rubber tip, and the only part that touches the table. -->
-                <geom type="sphere" pos="0 0 0.07" size="0.012" mass="0.02" contype="1" friction="0.3" rgba="0.9 0.5 0.15 1"/>
-                <site name="tool" pos="0 0 0.07"/>
+                <!-- A sprung tip, which gives 5 mm at 10 N. Nothing else touches the table. -->
+                <body name="tip" pos="0 0 0.07">
+                  <joint name="tip_spring" type="slide" axis="0 0 1" stiffness="2000" damping="8"/>
+                  <geom type="sphere" size="0.012" mass="0.06" contype="1" friction="0.3" rgba="0.9 0.5 0.15 1"/>
+                  <site name="tool"/>
+                </body>
               </body>
             </body>
           </body>

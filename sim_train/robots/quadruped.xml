@@ -1,6 +1,6 @@
 <mujoco model="quadruped">
   <compiler angle="radian"/>
-  <option cone="pyramidal" iterations="4" ls_iterations="6" tolerance="1e-6"/>
+  <option cone="pyramidal" iterations="10" ls_iterations="20" tolerance="1e-5"/>
   <default>
     <!-- Only the feet touch the floor: a fall is told from the trunk's tilt and height. -->
     <geom contype="0" conaffinity="0" rgba="0.25 0.28 0.32 1"/>

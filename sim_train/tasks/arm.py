@@ -21,13 +21,11 @@ from sim_train.tasks import (
     TaskSettings,
 )
 
-_LANDING_SPEED, _LANDING_TIME = 0.05, 0.15  # m/s, s
-
 
 class ArmSettings(TaskSettings):
     # m: targets lie within this of the tool's home position, along x, y and, when only reaching, z
     spread: tuple[NonNegative, NonNegative, NonNegative] = (0.08, 0.12, 0.05)
-    surface: float = 0.012  # m, the height of the tool's site when it touches the table
+    surface: float = 0.007  # m, the tool's height by the encoders while it presses on the table
     tolerance: Positive = 0.01  # m
     hold: Positive = 2.0  # s on the target without a break
     force: Positive = 10.0  # N
@@ -41,11 +39,11 @@ class ArmSettings(TaskSettings):
 class Arm(Task[ArmSettings]):
     Settings = ArmSettings
     recipe = {
-        "steps": 2_000_000,
+        "steps": 2_500_000,
         "horizon": 24,
         "discount": 0.95,
         "gae_lambda": 0.9,
-        "initial_std": 0.3,
+        "initial_std": 0.2,
         "entropy_bonus": 0.0,
     }
 
@@ -76,7 +74,9 @@ class Arm(Task[ArmSettings]):
                 position={name: (each.home - 0.03, each.home + 0.03) for name, each in spec.joints.items()}
             ),
             goals=goals | ({"z": (settings.surface, settings.surface)} if self._presses else {}),
-            probes={"tool_velocity": Probe(kind="velocity", site=str(spec.tool))} if self._presses else {},
+            probes={"impact": Probe(kind="peak_force", site=spec.sensors[self._sensor].site)}
+            if self._presses
+            else {},
         )
 
     def observations(self) -> dict[str, Observed]:
@@ -99,7 +99,7 @@ class Arm(Task[ArmSettings]):
             "roughness": Reward(-0.1, lambda step: (step.action - step.previous_action).square().sum(1)),
         }
         if self._presses:
-            terms |= {"press": Reward(1.0, self.press), "hard_landing": Reward(-2.0, self.excess_speed)}
+            terms |= {"press": Reward(2.0, self.press), "overload": Reward(-1.0, self.overload, event=True)}
         return terms
 
     def results(self) -> dict[str, Result]:
@@ -107,12 +107,17 @@ class Arm(Task[ArmSettings]):
         held = Metric(unit="s", reduce="longest", at_least=settings.hold)
         results = {
             "time_on_target": Result(self.on_target, held, spiky=self._presses),
-            "final_distance": Result(lambda step: step.once(self.distance), Metric(unit="m", last=1.0)),
+            "final_distance": Result(
+                lambda step: step.once(self.distance), Metric(unit="m", last=settings.hold)
+            ),
         }
         if self._presses:
             peak = Metric(unit="N", reduce="max", at_most=settings.max_force)
-            results["peak_force"] = Result(self.force, peak, spiky=True)
-            results["force_error"] = Result(self.force_error, Metric(unit="N", last=1.0), spiky=True)
+            results["peak_force"] = Result(lambda step: step["impact"][:, 0], peak)
+            results["sampled_peak_force"] = Result(self.force, peak, spiky=True)
+            results["force_error"] = Result(
+                self.force_error, Metric(unit="N", last=settings.hold), spiky=True
+            )
         return results
 
     def offset(self, step: Step) -> Tensor:
@@ -131,12 +136,9 @@ class Arm(Task[ArmSettings]):
         """From the force as measured, spikes and all: 0 in the air, and 1 at the wanted force."""
         return 1 - (step.measured(self._sensor).norm(dim=1) / self.settings.force - 1).abs()
 
-    def excess_speed(self, step: Step) -> Tensor:
-        """Over what the tool may have at its height. The impact itself is too brief to learn from."""
-        height = -step.once(self.offset)[:, 2]
-        return (
-            step["tool_velocity"].norm(dim=1) - _LANDING_SPEED - height.clamp(min=0) / _LANDING_TIME
-        ).clamp(min=0)
+    def overload(self, step: Step) -> Tensor:
+        """Rises from 0 at two thirds of the force allowed, to 2 at all of it."""
+        return (6 * step["impact"][:, 0] / self.settings.max_force - 4).clamp(0, 10)
 
     def on_target(self, step: Step) -> Tensor:
         near = step.once(self.distance) <= self.settings.tolerance

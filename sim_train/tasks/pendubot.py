@@ -33,7 +33,7 @@ class PendubotSettings(TaskSettings):
 
 class Pendubot(Task[PendubotSettings]):
     Settings = PendubotSettings
-    recipe = {"steps": 4_000_000, "horizon": 48, "robots": 384, "discount": 0.98, "initial_std": 0.3}
+    recipe = {"steps": 3_500_000, "horizon": 48, "robots": 384, "discount": 0.98, "initial_std": 0.3}
 
     def __init__(self, robot: Robot, settings: PendubotSettings) -> None:
         super().__init__(robot, settings)

@@ -43,21 +43,21 @@ class QuadrupedSettings(TaskSettings):
 class Quadruped(Task[QuadrupedSettings]):
     Settings = QuadrupedSettings
     recipe = {
-        "steps": 5_000_000,
+        "steps": 3_500_000,
         "robots": 512,
         "horizon": 24,
-        "epochs": 4,
-        "minibatches": 6,
+        "epochs": 3,
+        "minibatches": 12,
+        "learning_rate": 1.5e-3,
         "discount": 0.97,
-        "initial_std": 0.4,
-        "learning_rate": 1.2e-3,
-        "gae_lambda": 0.9,
+        "initial_std": 0.5,
         "kl_limit": 0.05,
         "actor": (128, 128),
         "critic": (128, 128),
         "monitor": (128, 64),
         "monitor_episodes": 384,
     }
+    gpu_recipe = {"robots": 4096, "steps": 20_000_000, "minibatches": 16}
     mirrored_goal = (1, -1, -1)
 
     def __init__(self, robot: Robot, settings: QuadrupedSettings) -> None:
@@ -113,13 +113,13 @@ class Quadruped(Task[QuadrupedSettings]):
 
     def rewards(self) -> dict[str, Reward]:
         return {
-            "speed": Reward(2.0, lambda step: torch.exp(-step.once(self.speed_error) / 0.35)),
+            "speed": Reward(2.0, lambda step: torch.exp(-step.once(self.speed_error).square() / 0.25)),
             "turn": Reward(0.75, lambda step: torch.exp(-step.once(self.turn_error).square() / 0.25)),
             "gait": Reward(1.0, self.gait),
             "bounce": Reward(-0.5, lambda step: step[self._velocity][:, 2].square()),
             "wobble": Reward(-0.03, lambda step: step[self._gyro][:, :2].square().sum(1)),
             "tilt": Reward(-5.0, lambda step: step.once(self.gravity)[:, :2].square().sum(1)),
-            "pose": Reward(-0.15, lambda step: (step["joint_pos"] - self._home).square().sum(1)),
+            "pose": Reward(-0.1, lambda step: (step["joint_pos"] - self._home).square().sum(1)),
             "roughness": Reward(-0.01, lambda step: (step.action - step.previous_action).square().sum(1)),
         }
 

@@ -22,7 +22,8 @@ class Step:
 
     `step[name]` is the best that is known of a sensor, estimator or probe: the true value in a simulated
     reward, and the reading for the actor and the monitor. Terms are traced for export, so they use torch
-    operations only, and never branch on a value.
+    operations only, and never branch on a value. For a GPU they also make no new constants, and index
+    by slices only.
     """
 
     def __init__(self, robot: RobotSpec, signals: Signals, estimators: Mapping[str, "Term"]) -> None:

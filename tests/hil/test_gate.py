@@ -79,6 +79,11 @@ def test_too_little_data_is_no_pass(bundle, tmp_path):
     assert "10 s more" in comparison.summary
 
 
+def test_a_recording_given_twice_counts_once(bundle, healthy, tmp_path):
+    copy = shutil.copy(healthy[1] / "rig.mcap", tmp_path / "copy.mcap")
+    assert compare(bundle, [healthy[1] / "rig.mcap", copy]).episodes == 3
+
+
 def test_a_cut_off_recording_is_judged_on_what_it_holds(bundle, healthy, tmp_path):
     whole = (healthy[1] / "rig.mcap").read_bytes()
     (tmp_path / "cut.mcap").write_bytes(whole[: len(whole) * 85 // 100])

@@ -15,7 +15,12 @@ def agent_of(task, *settings):
 
 @pytest.mark.parametrize(("delay", "late"), [(0.0, 0), (0.015, 3), (0.045, 9)])
 def test_an_impulse_arrives_exactly_as_late_as_configured_after_a_reset_too(delay, late, monkeypatch):
-    agent = agent_of("cartpole", f"robot.uncertainty.delay=[{delay}, {delay}]", "settings.episode=0.08")
+    agent = agent_of(
+        "cartpole",
+        f"robot.uncertainty.delay=[{delay}, {delay}]",
+        "settings.episode=0.08",
+        "settings.hold=0.04",
+    )
     plant, torques = Plant(agent.scene), []
     step = plant.step
     monkeypatch.setattr(

@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from small import brief
 
 from firmware_bridge.errors import InputError
 from sim_train.gym import TaskEnv
@@ -9,7 +10,7 @@ from sim_train.gym import TaskEnv
 
 @pytest.mark.parametrize("task", ["cartpole", "quadruped", "arm", "pendubot"])
 def test_a_task_is_a_seeded_vector_environment_that_resets_itself(task):
-    env = gymnasium.make_vec(f"driftgate/{task}", 3, settings=["settings.episode=0.1"])
+    env = gymnasium.make_vec(f"driftgate/{task}", 3, settings=brief(task))
     env = gymnasium.wrappers.vector.RecordEpisodeStatistics(env)
     first = env.reset(seed=1)[0]
     assert first in env.observation_space

@@ -25,6 +25,8 @@ def edit(path, old, new):
         ("robot.toml", "[0.9, 1.1]", "[1.1, 0.9]", r"uncertainty\.mass: .*write \[0\.9, 1\.1\]"),
         ("robot.toml", "rate = 50", "rate = nan", "rate: .*finite"),
         ("robot.toml", "rate = 50", "rate = true", "rate must be a number"),
+        ("robot.toml", "[0.9, 1.1]", "[0.9, true]", "mass must be a number"),
+        ("task.toml", '"cartpole"\n', '"cartpole"\n[settings]\nepisode = 1', "taken over 3 s"),
         ("robot.toml", "rate = 50", "rate = ", r"not valid TOML.*line \d"),
         ("robot.toml", "rate = 50", "rate = " + "[" * 5000, "nests deeper|not valid TOML"),
         ("robot.toml", "rate = 50", "#" * (1 << 20), "limit of 1 MiB"),
@@ -89,6 +91,30 @@ def test_a_mistake_in_a_users_class_is_reported_by_its_line(cartpole_files):
     (cartpole_files / "mine.py").write_text(source)
     edit(cartpole_files / "task.toml", '"cartpole"', '"mine.py:Mine"')
     with pytest.raises(InputError, match=r"mine\.py:4: NameError"):
+        Agent(load_task(cartpole_files / "task.toml"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (
+            "def observations(self): return {'x': Observed(lambda s: s.action - s.position('cart'))}",
+            r"shape \(5, 5\)",
+        ),
+        (
+            "def rewards(self): return {'x': Reward(1, lambda s: (s.action - s.position('cart')).sum(1))}",
+            "on the others",
+        ),
+        ("def rewards(self): return {'x': Reward(1, lambda s: s['joint_vel'])}", "one number a robot"),
+        ("Settings = dict", "extends TaskSettings"),
+        ("mirrored_goal = (1, -1)", "one sign for each"),
+    ],
+)
+def test_ordinary_mistakes_in_a_users_class_are_explained(cartpole_files, line, message):
+    imports = "from sim_train.tasks import *\nfrom sim_train.tasks.cartpole import Cartpole\n"
+    (cartpole_files / "mine.py").write_text(f"{imports}class Mine(Cartpole):\n    {line}\n")
+    edit(cartpole_files / "task.toml", '"cartpole"', '"mine.py:Mine"')
+    with pytest.raises(InputError, match=message):
         Agent(load_task(cartpole_files / "task.toml"))
 
 

@@ -88,6 +88,20 @@ def test_what_a_robot_file_lacks_is_named(task, setting, message):
         Agent(load_task(task, [setting]))
 
 
+@pytest.mark.parametrize("physics", ["mujoco", "pybullet"])
+def test_the_arms_peak_force_sees_between_control_ticks(physics):
+    agent = Agent(load_task("arm"))
+    env = Subject.of_agent(agent).env(4, 0, physics)
+    env.start()
+    steps = [
+        env.step(agent.policy.act(torch.tensor([[0, 2.0, 0, 0, 0, 0]] * 4))[0]).signals for _ in range(30)
+    ]
+    peak, sampled = (
+        torch.stack([each[name].norm(dim=1) for each in steps]) for name in ("true/impact", "true/force")
+    )
+    assert (peak >= sampled - 1e-3).all() and (peak - sampled).max() > 2 and peak[-1].max() < peak.max()
+
+
 def test_the_arm_only_reaches_where_there_is_no_force_sensor():
     agent = Agent(load_task("arm", ["robot.sensors={}"]))
     assert "press" not in agent.scorer.reward_terms and agent.scene.goals["z"][0] < agent.scene.goals["z"][1]

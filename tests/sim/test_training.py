@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from small import QUICK, SAMPLES
+from small import EXAMPLES, QUICK, SAMPLES
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from firmware_bridge.errors import CheckFailed, InputError
@@ -103,6 +103,16 @@ def test_a_run_never_executes_python_that_came_with_it(quick_run, tmp_path):
     with pytest.raises(InputError, match="outside the run"):
         Run(run).agent()
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_run_notices_that_its_task_class_was_edited(tmp_path):
+    folder = shutil.copytree(EXAMPLES / "own_task", tmp_path / "task")
+    train(load_task(folder / "task.toml", [*QUICK[:-2], "settings.episode=4"]), tmp_path / "run")
+    assert Run(tmp_path / "run").agent().scorer.reward_terms == ("follow", "effort")
+    source = folder / "waving.py"
+    source.write_text(source.read_text().replace("return wanted - step", "return 0.5 * wanted - step"))
+    with pytest.raises(InputError, match=r"observation 'error' of waving\.py:Wave has changed"):
+        Run(tmp_path / "run").agent()
 
 
 def test_the_first_run_format_still_opens_and_its_monitor_is_calibrated():

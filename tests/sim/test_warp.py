@@ -4,6 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from small import brief
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sim_train import plant as plant_module
@@ -56,7 +57,7 @@ class NoHost(TorchDispatchMode):
 
 @pytest.mark.parametrize("task", ["quadruped", "arm", "pendubot"])
 def test_the_rollout_on_warp_never_touches_the_host_and_the_learner_learns_from_it(task):
-    agent = Agent(load_task(task, [*TINY, "settings.episode=0.1", "robot.ramp=0.04"]))
+    agent = Agent(load_task(task, [*TINY, *brief(task), "robot.ramp=0.04"]))
     learner = Learner(agent, 0, symmetry=agent.make_symmetric(), device=Device("warp-cpu"))
     before = agent.policy.network.linears[0].weight.clone()
     with NoHost():
