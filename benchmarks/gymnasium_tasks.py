@@ -1,6 +1,7 @@
 """Our learner, with its default filter and critic, on tasks that are not ours."""
 
 import argparse
+import sys
 import warnings
 from functools import partial
 from statistics import fmean
@@ -25,8 +26,9 @@ SETTINGS = TrainSettings(
     robots=16,
     horizon=256,
     epochs=10,
-    minibatches=8,
-    learning_rate=1e-3,
+    minibatches=16,
+    learning_rate=6e-4,
+    kl_limit=0.05,
     entropy_bonus=0.0,
     initial_std=0.7,
 )
@@ -37,7 +39,7 @@ def learn(name: str, seed: int, settings: TrainSettings) -> float:
     """The mean return of the last episodes of training, with exploration on, as CleanRL scores."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # v4 is superseded, and is what the published figures used
-        env = gymnasium.make_vec(name, settings.robots, "sync")
+        env = gymnasium.make_vec(name, settings.robots, "sync", disable_env_checker=True)
     (width,), (actions,) = env.single_observation_space.shape, env.single_action_space.shape
     with seeded(seed):
         actor, critic = Mlp(width, settings.actor, actions, output_gain=0.01), Critic(width, settings.critic)
@@ -70,6 +72,11 @@ def learn(name: str, seed: int, settings: TrainSettings) -> float:
             running[done] = 0
         ppo.set_rates(*settings.rates(iteration / settings.iterations))
         ppo.update(rollout)
+        if iteration % 40 == 39:
+            print(
+                f"{name} at {iteration / settings.iterations:.0%}: {fmean(returns[-30:]):.0f}",
+                file=sys.stderr,
+            )
     return fmean(returns[-SCORED_EPISODES:])
 
 

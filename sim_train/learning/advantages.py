@@ -54,17 +54,21 @@ def _median_of_five(a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor) -> Te
     return e.clamp(low.minimum(high), low.maximum(high))
 
 
-def despike(values: Tensor, usable: Tensor, kind: str) -> Tensor:
-    """Replace every usable value by its window's median, or with "hampel" only the outliers."""
+def find_spikes(residual: Tensor, reward: Tensor, usable: Tensor, kind: str) -> Tensor:
+    """How far each one-step advantage is from its window's median, or with "hampel" only each outlier."""
     if kind == "none":
-        return values
-    median, deviation = running_median(values, usable)
+        return torch.zeros_like(residual)
+    median, deviation = running_median(residual, usable)
+    excess = residual - median
     if kind == "median":
-        return median
+        return excess
     # Five samples give a noisy spread, which alone would flag a tenth of clean data.
-    distance = (values - median).abs()
-    overall = (distance.square().sum(0).sum() / usable.sum().clamp(min=1)).sqrt()
-    return torch.where(distance > _OUTLIER * (_MAD_TO_STD * deviation).maximum(overall), median, values)
+    overall = (excess.square().sum() / usable.sum().clamp(min=1)).sqrt()
+    outlier = excess.abs() > _OUTLIER * (_MAD_TO_STD * deviation).maximum(overall)
+    # A jump of the value alone is news, such as a fall that has become certain. Filtering it would also
+    # hide it from the critic's targets, and so keep it there for ever.
+    from_reward = (reward - running_median(reward, usable)[0]) * excess >= excess.square() / 2
+    return torch.where(outlier & from_reward, excess, 0.0)
 
 
 def accumulate(residuals: Tensor, live: Tensor, decay: float) -> Tensor:
@@ -79,7 +83,7 @@ def accumulate(residuals: Tensor, live: Tensor, decay: float) -> Tensor:
 def estimate(experience: Experience, discount: float, gae_lambda: float, kind: str) -> tuple[Tensor, Tensor]:
     """The advantages, and the lambda-returns of low, value and high."""
     residuals = td_residuals(experience, discount)
-    steady = residuals[..., 1] - experience.event
-    spikes = steady - despike(steady, experience.live & ~experience.terminated, kind)
+    event, usable = experience.event, experience.live & ~experience.terminated
+    spikes = find_spikes(residuals[..., 1] - event, experience.reward - event, usable, kind)
     sums = accumulate(residuals - spikes[..., None], experience.live, discount * gae_lambda)
     return sums[..., 1], sums + experience.value[:-1]

@@ -1,5 +1,7 @@
 <mujoco model="arm">
   <compiler angle="radian"/>
+  <!-- By default a contact creeps under a steady load, and a policy learns to rely on that. -->
+  <option cone="elliptic" impratio="100"/>
   <default>
     <geom type="capsule" contype="0" conaffinity="0" rgba="0.15 0.4 0.75 1"/>
     <joint axis="0 1 0"/>

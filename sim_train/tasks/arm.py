@@ -39,7 +39,7 @@ class ArmSettings(TaskSettings):
 class Arm(Task[ArmSettings]):
     Settings = ArmSettings
     recipe = {
-        "steps": 2_500_000,
+        "steps": 3_000_000,
         "horizon": 24,
         "discount": 0.95,
         "gae_lambda": 0.9,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sim_train.learning.advantages import Experience, despike, estimate, running_median
+from sim_train.learning.advantages import Experience, estimate, find_spikes, running_median
 
 
 def experience(reward, value=None, terminated=(), dead=(), event=None):
@@ -61,4 +61,9 @@ def test_the_median_equals_numpys():
 
 def test_hampel_leaves_nearly_all_clean_data_alone():
     values = torch.randn(64, 500, generator=torch.Generator().manual_seed(0))
-    assert (despike(values, values != 0, "hampel") != values).float().mean() < 0.01
+    assert (find_spikes(values, values, values != 0, "hampel") != 0).float().mean() < 0.01
+
+
+def test_hampel_keeps_a_sudden_fall_in_value():
+    steps = experience([1.0] * 32, [100] * 16 + [0] * 17)
+    assert estimate(steps, 0.99, 0.95, "hampel")[0].equal(estimate(steps, 0.99, 0.95, "none")[0])
