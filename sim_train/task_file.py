@@ -148,7 +148,7 @@ def _task_class(reference: str, task_file: Path) -> type[Task[Any]]:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with blaming(f"Loading {path}"):
         spec.loader.exec_module(module)
-    classes = {
+    classes: dict[str, Any] = {
         key: value
         for key, value in vars(module).items()
         if isinstance(value, type) and Task in value.__mro__[1:]

@@ -117,6 +117,10 @@ def _stage(subject: Subject) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvC
     for geom in spec.geoms:
         if geom.type == mujoco.mjtGeom.mjGEOM_PLANE:
             geom.material = "floor"
+    if not spec.lights:
+        spec.worldbody.add_light(
+            pos=(0, 0, 3), dir=(0.3, 0.4, -1), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+        )
     spec.visual.headlight.ambient = (0.45, 0.45, 0.45)
     spec.visual.global_.offwidth, spec.visual.global_.offheight = _WIDTH, _HEIGHT
     model, camera = spec.compile(), mujoco.MjvCamera()
@@ -128,6 +132,7 @@ def _stage(subject: Subject) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvC
     )
     if model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE:
         camera.type, camera.trackbodyid, camera.azimuth = mujoco.mjtCamera.mjCAMERA_TRACKING, 1, 110
+        camera.distance *= 1.6
     elif not (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).any():  # it may swing all round its mount
         camera.lookat, camera.distance = model.body_pos[1], max(1.4, 1.3 * model.stat.extent)
     return model, mujoco.MjData(model), camera

@@ -21,27 +21,32 @@ from sim_train.task_file import load_task
 TINY = ["robots=8", "horizon=12", "minibatches=2", "epochs=1", "actor=[8]", "critic=[8]"]
 
 
+SAME_MASSES = ["robot.uncertainty.mass=[1, 1]", "robot.uncertainty.payload=[0, 0]"]
+
+
 @pytest.mark.parametrize(
-    ("task", "action"), [("quadruped", [0, 0.1, -0.2] * 4), ("arm", [0.2, 1.0, 0, 0, 0, 0])]
+    ("task", "action", "settings", "tolerance"),
+    [
+        ("quadruped", [0, 0.1, -0.2] * 4, SAME_MASSES, 3e-4),
+        ("arm", [0.2, 1.0, 0, 0, 0, 0], SAME_MASSES, 3e-4),
+        # Warp keeps the nominal robot's constraint softness, where MuJoCo derives it from the drawn masses.
+        ("quadruped", [0, 0.1, -0.2] * 4, [], 1e-2),
+        ("pendubot", [0.1], ["robot.uncertainty.mass=[0.5, 1.5]"], 1e-2),
+    ],
 )
-def test_warp_follows_mujoco_on_the_same_drawn_robots(task, action):
-    agent, last = Agent(load_task(task, ["robot.uncertainty.sensor_noise=[0, 0]"])), {}
+def test_warp_follows_mujoco_on_the_same_drawn_robots(task, action, settings, tolerance):
+    agent, last = Agent(load_task(task, ["robot.uncertainty.sensor_noise=[0, 0]", *settings])), {}
     for physics in ("mujoco", "warp"):
-        env = Env(Plant(agent.scene.for_rig(), physics, 4, seed=3), agent.scorer, RandomStarts(agent.scene))
+        plant = Plant(agent.scene.for_rig(), physics, 4, seed=3)
+        env = Env(plant, agent.scorer, RandomStarts(agent.scene))
         env.start()
         for _ in range(25):
             last[physics] = env.step(agent.policy.act(torch.tensor([action] * 4))[0]).signals
-    true = [name for name in last["mujoco"] if name.startswith("true/")]
     assert task != "arm" or last["mujoco"]["true/force"].norm(dim=1).min() > 2
-    for name in true:
-        tolerance = {"true/force": 0.5, "true/joint_pos": 3e-3}.get(name, 0.05)
-        torch.testing.assert_close(
-            last["warp"][name],
-            last["mujoco"][name],
-            atol=tolerance,
-            rtol=0,
-            msg=lambda m, n=name: f"{n}: {m}",
-        )
+    assert last["mujoco"]["true/joint_pos"].std(0).max() > 2 * tolerance  # the draws matter
+    for name in (name for name in last["mujoco"] if name.startswith("true/")):
+        error = (last["warp"][name] - last["mujoco"][name]).abs().max()
+        assert error < (tolerance if name == "true/joint_pos" else 100 * tolerance), name
 
 
 class NoHost(TorchDispatchMode):
