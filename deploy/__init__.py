@@ -1,1 +1,7 @@
 """What runs on the robot: bundle, inference engine, control loop, safety layer and recorder."""
+
+from deploy.bundle import Bundle, read_bundle
+from deploy.recording import Recording, read_recording
+from deploy.session import run_on_port
+
+__all__ = ["Bundle", "Recording", "read_bundle", "read_recording", "run_on_port"]

@@ -128,6 +128,7 @@ class Quadruped(Task[QuadrupedSettings]):
             "speed_error": Result(
                 lambda step: step.once(self.speed_error),
                 Metric(unit="m/s", at_most=self.settings.max_speed_error),
+                spiky=True,  # odometry jumps as the feet change over
             ),
             "turn_error": Result(
                 lambda step: step.once(self.turn_error),
