@@ -1,6 +1,7 @@
 """Our learner against Stable-Baselines3's PPO: steps per second, and time to 90% success."""
 
 import argparse
+import math
 import multiprocessing
 import resource
 import time
@@ -20,6 +21,7 @@ from sim_train.task_file import load_task
 from sim_train.threads import cores
 
 TARGET, EPISODES, CHECK_EVERY = 0.9, 100, 250_000
+PEER_PATIENCE = 2.1  # times our own time, which settles whether ours is under half
 
 
 class Ours:
@@ -65,15 +67,15 @@ def speeds(task: str, assignments: list[str]) -> dict[str, Any]:
     return {"ours": rate["ours"], "peer": rate[threads], "peer_threads": threads}
 
 
-def race(learner: Any, threads: int | None = None) -> dict[str, Any]:
-    """Seconds of collecting and learning until an evaluation first reaches the target."""
+def race(learner: Any, threads: int | None = None, limit: float = math.inf) -> dict[str, Any]:
+    """Seconds of collecting and learning until an evaluation first reaches the target, or `limit` passes."""
     settings, seconds, success = learner.agent().setup.train, 0.0, 0.0
     for done in range(1, settings.iterations + 1):
         seconds += timed(learner, (done - 1) / settings.iterations, threads)
         steps = done * settings.rollout_size
-        if steps % CHECK_EVERY < settings.rollout_size or done == settings.iterations:
+        if steps % CHECK_EVERY < settings.rollout_size or done == settings.iterations or seconds > limit:
             success = evaluate(Subject.of_agent(learner.agent()), EPISODES, seed=done).success_rate
-            if success >= TARGET:
+            if success >= TARGET or seconds > limit:
                 break
     return {"reached": success >= TARGET, "seconds": seconds, "steps": steps, "success_rate": success}
 
@@ -119,17 +121,15 @@ def main() -> None:
         results[name] = benchmark.step(
             name, partial(in_own_process, task, [*assignments, f"robots={count}", "kl_limit=1e9"])
         )
-    races = [
-        {
-            "ours": benchmark.step(f"ours {seed}", lambda seed=seed: race(Ours(task, assignments, seed))),
-            "peer": benchmark.step(
-                f"peer {seed}", lambda seed=seed: race(peer(task, assignments, seed), rates["peer_threads"])
-            ),
-        }
-        for seed in benchmark.options.seeds
-    ]
+    races = []
+    for seed in benchmark.options.seeds:
+        first = benchmark.step(f"ours {seed}", partial(race, Ours(task, assignments, seed)))
+        chase = partial(
+            race, peer(task, assignments, seed), rates["peer_threads"], PEER_PATIENCE * first["seconds"]
+        )
+        races.append({"ours": first, "peer": benchmark.step(f"peer {seed}", chase)})
     if races:
-        # Where the peer never arrives its whole run counts, and the ratio is then an upper bound.
+        # Where the peer did not arrive, the ratio is an upper bound.
         ours, theirs = (sum(each[side]["seconds"] for each in races) for side in ("ours", "peer"))
         arrived = all(each["ours"]["reached"] for each in races)
         results |= {"time_ratio": ours / theirs if arrived else None, "races": races}

@@ -43,7 +43,7 @@ class QuadrupedSettings(TaskSettings):
 class Quadruped(Task[QuadrupedSettings]):
     Settings = QuadrupedSettings
     recipe = {
-        "steps": 3_500_000,
+        "steps": 6_000_000,
         "robots": 512,
         "horizon": 24,
         "epochs": 3,
@@ -57,7 +57,7 @@ class Quadruped(Task[QuadrupedSettings]):
         "monitor": (128, 64),
         "monitor_episodes": 384,
     }
-    gpu_recipe = {"robots": 4096, "steps": 20_000_000, "minibatches": 16}
+    gpu_recipe = {"robots": 4096, "steps": 30_000_000, "minibatches": 16}
     mirrored_goal = (1, -1, -1)
 
     def __init__(self, robot: Robot, settings: QuadrupedSettings) -> None:
@@ -114,6 +114,7 @@ class Quadruped(Task[QuadrupedSettings]):
     def rewards(self) -> dict[str, Reward]:
         return {
             "speed": Reward(2.0, lambda step: torch.exp(-step.once(self.speed_error).square() / 0.25)),
+            "exact_speed": Reward(0.5, lambda step: torch.exp(-step.once(self.speed_error).square() / 0.04)),
             "turn": Reward(0.75, lambda step: torch.exp(-step.once(self.turn_error).square() / 0.25)),
             "gait": Reward(1.0, self.gait),
             "bounce": Reward(-0.5, lambda step: step[self._velocity][:, 2].square()),
