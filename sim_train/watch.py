@@ -119,7 +119,7 @@ def _stage(subject: Subject) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvC
             geom.material = "floor"
     if not spec.lights:
         spec.worldbody.add_light(
-            pos=(0, 0, 3), dir=(0.3, 0.4, -1), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+            pos=(0, 0, 3), dir=(0.3, 0.4, -1), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, castshadow=False
         )
     spec.visual.headlight.ambient = (0.45, 0.45, 0.45)
     spec.visual.global_.offwidth, spec.visual.global_.offheight = _WIDTH, _HEIGHT
