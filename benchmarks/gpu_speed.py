@@ -29,11 +29,11 @@ def race(task: str, assignments: list[str], device: Device, seed: int) -> dict[s
         agent.setup.train,
     )
     for done in range(COMPILING_ITERATIONS):
-        learner.iterate(*settings.rates(done / settings.iterations))
+        learner.iterate(done / settings.iterations)
     compiling, seconds, success = time.perf_counter() - began, 0.0, 0.0
     for done in range(COMPILING_ITERATIONS, max(settings.iterations, COMPILING_ITERATIONS + 1)):
         began = time.perf_counter()
-        learner.iterate(*settings.rates(min(1.0, done / settings.iterations)))  # it waits for the GPU
+        learner.iterate(min(1.0, done / settings.iterations))  # it waits for the GPU
         seconds += time.perf_counter() - began
         if done % CHECK_EVERY == 0 or done + 1 >= settings.iterations:
             success = evaluate(Subject.of_agent(agent), EPISODES, seed=done).success_rate

@@ -14,6 +14,7 @@ from harness import Benchmark
 from sim_train.learning.critic import Critic
 from sim_train.learning.ppo import Ppo
 from sim_train.learning.rollout import Rollout
+from sim_train.learning.schedule import Schedule
 from sim_train.learning.settings import TrainSettings
 from sim_train.networks import Mlp
 from sim_train.seeds import seeded
@@ -70,7 +71,7 @@ def learn(name: str, seed: int, settings: TrainSettings) -> float:
             done, running = terminated | timed_out, running + earned
             returns += running[done].tolist()
             running[done] = 0
-        ppo.set_rates(*settings.rates(iteration / settings.iterations))
+        ppo.set_dials(Schedule(settings).dials(iteration / settings.iterations))
         ppo.update(rollout)
         if iteration % 40 == 39:
             print(

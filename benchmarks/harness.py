@@ -2,14 +2,18 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 from firmware_bridge.files import make_folder, write_atomically
+
+_NOT_ASKED = ("json", "fresh", "jobs")  # they change no result
 
 
 class Benchmark:
@@ -23,7 +27,7 @@ class Benchmark:
         self.folder: Path = self.options.work
         make_folder(self.folder)
         self._file = self.folder / "steps.json"
-        asked = {key: str(value) for key, value in vars(self.options).items() if key not in ("json", "fresh")}
+        asked = {key: str(value) for key, value in vars(self.options).items() if key not in _NOT_ASKED}
         stored = json.loads(self._file.read_text()) if self._file.exists() and not self.options.fresh else {}
         self._steps: dict[str, Any] = stored if stored.get("options") == asked else {"options": asked}
 
@@ -33,6 +37,18 @@ class Benchmark:
             write_atomically(self._file, json.dumps(self._steps).encode())
         print(f"{name}: {json.dumps(self._steps[name])[:300]}", file=sys.stderr, flush=True)
         return self._steps[name]
+
+    def steps(self, measures: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
+        """Steps that time nothing, side by side on one thread each. The parser must offer `--jobs`."""
+        os.environ["OMP_NUM_THREADS"] = "1"
+        pool = ProcessPoolExecutor(self.options.jobs, multiprocessing.get_context("spawn"))
+        try:
+            running = {pool.submit(each): name for name, each in measures.items() if name not in self._steps}
+            for future in as_completed(running):
+                self.step(running[future], future.result)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return {name: self._steps[name] for name in measures}
 
     def finish(self, results: dict[str, Any]) -> None:
         results = results | {"machine": machine()}

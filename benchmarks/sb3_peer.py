@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sim_train.agent import Agent
 from sim_train.gym import TaskEnv
+from sim_train.learning.schedule import Schedule
 from sim_train.networks import INPUT_CLIP
 
 
@@ -96,7 +97,7 @@ class Peer:
         self._model = PPO(
             Policy,
             self._normalised,
-            learning_rate=lambda _: settings.rates(self.share)[0],
+            learning_rate=lambda _: Schedule(settings).dials(self.share).learning_rate,
             n_steps=settings.horizon,
             batch_size=settings.rollout_size // settings.minibatches,
             n_epochs=settings.epochs,

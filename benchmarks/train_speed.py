@@ -30,7 +30,7 @@ class Ours:
         self.learner = Learner(self._agent, seed, symmetry=self._agent.make_symmetric())
 
     def iterate(self, share: float) -> None:
-        self.learner.iterate(*self._agent.setup.train.rates(share))
+        self.learner.iterate(share)
 
     def agent(self) -> Agent:
         return self._agent

@@ -8,6 +8,9 @@ from firmware_bridge.errors import unknown
 from firmware_bridge.schema import Positive, Range, Schema
 from firmware_bridge.spec import RobotSpec
 
+FilterKind = Literal["hampel", "median", "none"]
+FilterPlace = Literal["residuals", "rewards", "advantages"]  # the residuals are the one-step advantages
+
 
 class ObservationTerm(Schema):
     name: str
@@ -80,7 +83,8 @@ class MonitorContract(Schema):
     discount: Annotated[float, Field(gt=0, lt=1)]
     gae_lambda: float
     clip_range: float
-    median_filter: Literal["hampel", "median", "none"]
+    median_filter: FilterKind
+    median_on: FilterPlace = "residuals"
     coverage: float  # the share of discounted returns that the interval is calibrated to hold
     reward_terms: tuple[str, ...]
     left_out: tuple[str, ...]  # reward terms and metrics that the robot's sensors cannot measure

@@ -22,6 +22,7 @@ hil_app = typer.Typer(
 app.command()(demo.demo)
 app.command()(training.train)
 app.command("eval")(training.evaluate)
+app.command()(training.diagnose)
 app.command()(training.prune)
 app.command()(bundles.export)
 app.command()(bundles.inspect)

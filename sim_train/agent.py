@@ -8,6 +8,7 @@ from torch import nn
 
 from firmware_bridge.errors import InputError
 from sim_train.env import Env
+from sim_train.learning.adapter import AdaptedTrunk
 from sim_train.learning.critic import Critic
 from sim_train.networks import load_weights
 from sim_train.parameters import Parameters
@@ -41,12 +42,22 @@ class Agent(nn.Module):
             self.measured_scorer = Scorer(task, self.scene, setup.weights, simulated=False)
             varied = Parameters(Model(self.scene), 1).summary().shape[1]
             probes = sum(probe.width for probe in self.scene.probes.values())
-            self.critic = Critic(self.policy.observe.width + probes + varied, settings.critic)
+            layers = self.policy.network if settings.adapter_rank else settings.critic
+            self.critic = Critic(self.policy.observe.width + probes + varied, layers, settings.adapter_rank)
 
     def copy(self, assignments: Sequence[str] = ()) -> "Agent":
         """On torch's default device, with any `--set` lines."""
         twin = Agent(self.setup.changed(assignments))
         load_weights(twin, self.state_dict(), "The original")
+        return twin
+
+    def separated(self) -> "Agent":
+        """Itself, or where its critic shares the actor's layers, a twin whose critic has its own."""
+        if not isinstance(shared := self.critic.network, AdaptedTrunk):
+            return self
+        twin = Agent(self.setup.changed(["adapter_rank=0", f"critic={self.policy.network.hidden}"]))
+        weights = self.state_dict() | shared.merged().state_dict(prefix="critic.network.")
+        load_weights(twin, {name: weights[name] for name in twin.state_dict()}, "The original")
         return twin
 
     def behaviour(self) -> dict[str, list[float]]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from deploy.statistics import reduce_metrics, succeeded
 from firmware_bridge.errors import InputError
 from sim_train.graph import Signals
+from sim_train.intervals import Intervals
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 from sim_train.trace import Trace, join, run_episodes, settling_steps
@@ -28,6 +29,13 @@ class Evaluation:
     physics: str
     coverage: float | None = None  # of realised discounted returns, by the monitor's interval
     interval_width: float | None = None
+    interval_score: float | None = None  # lower is better
+    constant_interval_score: float | None = None  # of a constant width with the same coverage
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Higher is better. Physical success comes first, and the return breaks a tie."""
+        return self.success_rate, self.mean_return
 
 
 def evaluate(subject: Subject, episodes: int = 200, seed: int = 0, physics: str = "mujoco") -> Evaluation:
@@ -39,14 +47,20 @@ def evaluate(subject: Subject, episodes: int = 200, seed: int = 0, physics: str 
         metrics, trace.rows["metrics"].numpy(), trace.length.numpy(), subject.scene.robot.period
     )
     terms = torch.where(trace.live[..., None], trace.rows["terms"][1:], 0.0).sum(0).mean(0)
-    coverage = width = None
+    judged: dict[str, float] = {}
     if subject.monitor:
         discount = subject.monitor[1].discount
         long_enough = 2 * settling_steps(discount)
         scored = trace
         if subject.scene.episode_steps < long_enough:
             scored, _ = _trace(subject, episodes, seed, physics, long_enough)
-        coverage, width = _coverage(scored, discount)
+        intervals = Intervals.of(scored, scored.rows["value"], discount)
+        judged = {
+            "coverage": intervals.coverage,
+            "interval_width": intervals.width,
+            "interval_score": intervals.score,
+            "constant_interval_score": intervals.with_constant_width().score,
+        }
     return Evaluation(
         success_rate=float(succeeded(metrics, results, trace.terminated.numpy()).mean()),
         mean_return=terms.sum().item(),
@@ -56,8 +70,7 @@ def evaluate(subject: Subject, episodes: int = 200, seed: int = 0, physics: str 
         terminated_rate=float(trace.terminated.numpy().mean()),
         episodes=episodes,
         physics=description,
-        coverage=coverage,
-        interval_width=width,
+        **judged,
     )
 
 
@@ -76,10 +89,3 @@ def _trace(subject: Subject, episodes: int, seed: int, physics: str, steps: int 
         )
         traces.append(run_episodes(env, subject.policy, subject.contract, watch))
     return join(traces), env.plant.physics.description
-
-
-def _coverage(trace: Trace, discount: float) -> tuple[float, float]:
-    value, settled = trace.rows["value"], trace.settled(discount)
-    realised = trace.returns(value, discount)[..., 1][settled]
-    low, _, high = value[:-1][settled].T
-    return ((low <= realised) & (realised <= high)).float().mean().item(), (high - low).mean().item()

@@ -64,8 +64,8 @@ class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             )
         command, clipped = self.agent.policy.act(torch.tensor(actions, dtype=torch.float32))
         transition = self._env.step(command)
-        live = transition.live[:, None]
-        self._state = torch.where(live, torch.cat([live.float(), clipped, *self._carried], dim=1), 0.0)
+        state = self.agent.policy.observe.next_state(self._state, clipped, self._carried)
+        self._state = torch.where(transition.live[:, None], state, 0.0)
         features, info = self._observe(transition)
         reward, timed_out = info["terms"].sum(1), transition.done & ~transition.terminated
         return features, reward, transition.terminated.numpy(), timed_out.numpy(), info

@@ -14,7 +14,7 @@ from deploy.statistics import reduce_metrics, succeeded
 from sim_train.graph import Graph, Signals
 from sim_train.learning.advantages import estimate, td_residuals
 from sim_train.learning.critic import interval_loss
-from sim_train.learning.ppo import clipped_loss
+from sim_train.learning.objectives import clipped_loss
 from sim_train.trace import Trace
 
 CURVE_POINTS = 25
@@ -49,7 +49,9 @@ def measure(
     """
     value, live, discount = trace.rows["value"], trace.live, monitor.discount
     experience = trace.experience(value)
-    advantage, targets = estimate(experience, discount, monitor.gae_lambda, monitor.median_filter)
+    advantage, targets = estimate(
+        experience, discount, monitor.gae_lambda, monitor.median_filter, monitor.median_on
+    )
     mean, std = advantage_scale or (advantage[live].mean().item(), advantage[live].std().item() + 1e-9)
     log_ratio = (
         trace.rows["log_ratio"][:-1, :, 0] if "log_ratio" in trace.rows else torch.zeros_like(advantage)

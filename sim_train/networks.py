@@ -12,11 +12,14 @@ from firmware_bridge.errors import InputError
 MIN_STD = 0.01  # keeps an input that never varied in training from being blown up on the robot
 INPUT_CLIP = 10.0  # standard deviations
 
+Transform = Callable[[Tensor], Tensor]
 
-Average = Callable[[Tensor], Tensor]
+
+def unchanged(values: Tensor) -> Tensor:
+    return values
 
 
-def moments(values: Tensor, across_ranks: Average = lambda each: each) -> tuple[Tensor, Tensor]:
+def moments(values: Tensor, across_ranks: Transform = unchanged) -> tuple[Tensor, Tensor]:
     """The mean and the variance of the rows."""
     mean = across_ranks(values.mean(0))
     return mean, across_ranks((values - mean).square().mean(0))
@@ -40,7 +43,7 @@ class Normaliser(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * self.gain).clamp(-INPUT_CLIP, INPUT_CLIP)
 
-    def update(self, values: Tensor, across_ranks: Average = lambda each: each) -> None:
+    def update(self, values: Tensor, across_ranks: Transform = unchanged) -> None:
         mean, variance = moments(values, across_ranks)
         self.count += len(values)
         share, shift = len(values) / self.count, mean - self.mean
@@ -78,10 +81,10 @@ class Mlp(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return self.after_normaliser(self.normaliser(values))
 
-    def after_normaliser(self, values: Tensor) -> Tensor:
+    def after_normaliser(self, values: Tensor, dropout: Transform = unchanged) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
-            values = self.activate(layer(values))
+            values = dropout(self.activate(layer(values)))
         return last(values)
 
 

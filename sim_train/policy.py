@@ -96,6 +96,9 @@ class Observe(nn.Module):
         features = window if self.layout.order == "time" else window.index_select(1, self.by_term)
         return features, [*kept, window[:, self._sample_width :]]
 
+    def next_state(self, state: Tensor, action: Tensor, carried: list[Tensor]) -> Tensor:
+        return torch.cat([state[:, :1].clamp(1.0, 1.0), action, *carried], dim=1)
+
     def sample(self, seen: Signals) -> Tensor:
         """The terms at one moment."""
         step, parts = Step(self._robot, seen, self._estimators), []
@@ -159,8 +162,7 @@ class Policy(nn.Module):
         features, carried = self.observe(signals)
         action = self.network(features)
         command, clipped = self.act(action + self.log_std.exp() * signals["noise"])
-        started = signals["state"][:, :1].clamp(1.0, 1.0)
-        next_state = torch.cat([started, clipped, *carried], dim=1)
+        next_state = self.observe.next_state(signals["state"], clipped, carried)
         return {"command": command, "action": action, "features": features, "next_state": next_state}
 
     def contract(self) -> Contract:

@@ -19,7 +19,8 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.files import make_folder, write_atomically
 from firmware_bridge.schema import Schema, check_format, load_json, parse, read_text
 from sim_train.agent import Agent
-from sim_train.monitor import Monitor, fit_monitor
+from sim_train.monitor import Monitor
+from sim_train.monitor_fit import MonitorFit
 from sim_train.networks import load_weights
 from sim_train.subject import Subject
 from sim_train.task_file import Setup
@@ -27,7 +28,7 @@ from sim_train.task_file import Setup
 RUN_FORMAT = 1
 MAX_RECORD_BYTES = 32 << 20
 RECORD, METRICS, EVENTS, SUMMARY = "run.json", "metrics.jsonl", "tensorboard", "summary.json"
-REPLAY = "blow_up.npz"
+REPLAY, PAGE = "blow_up.npz", "report.html"
 CHECKPOINTS = ("best", "last", "monitor")
 
 
@@ -78,7 +79,7 @@ class Run:
         """Overwriting removes only what a run is made of."""
         refuse_existing_run(path, overwrite)
         make_folder(path)
-        for name in (METRICS, SUMMARY, REPLAY, *(f"{each}.safetensors" for each in CHECKPOINTS)):
+        for name in (METRICS, SUMMARY, REPLAY, PAGE, *(f"{each}.safetensors" for each in CHECKPOINTS)):
             (path / name).unlink(missing_ok=True)
         shutil.rmtree(path / EVENTS, ignore_errors=True)
         write_atomically(path / RECORD, record.model_dump_json(indent=1).encode())
@@ -127,7 +128,9 @@ class Run:
         if notes.get("policy") == _fingerprint(agent):
             load_weights(monitor, tensors, self._file("monitor"))
         else:
-            fit_monitor(monitor, Subject.of_agent(agent), self.setup.train, self.record.seed)
+            MonitorFit(monitor, Subject.of_agent(agent), self.setup.train, self.record.seed).fit(
+                monitor.critic
+            )
         return monitor
 
     def save_monitor(self, monitor: Monitor, agent: Agent) -> None:
@@ -136,7 +139,9 @@ class Run:
     def subject(self) -> Subject:
         agent = self.agent()
         monitor = self.monitor(agent)
-        return Subject.of_agent(agent, (monitor, monitor.contract(self.setup.train)))
+        return Subject.of_agent(
+            agent, (monitor, monitor.contract(self.setup.train, agent.scene.episode_steps))
+        )
 
     def _file(self, checkpoint: str) -> Path:
         return self.path / f"{checkpoint}.safetensors"

@@ -50,10 +50,14 @@ def train(
     """Ctrl-C saves a checkpoint, then raises KeyboardInterrupt. Under `torchrun`, later ranks get None."""
     where, agent, warnings = Device(device), Agent(setup, stream(seed, "weights")), []
 
+    def report(stage: str, share: float | None, detail: str) -> None:
+        if stage == WARNING:
+            warnings.append(detail)
+        progress(stage, share, detail)
+
     def warn(texts: Iterable[str]) -> None:
         for text in texts:
-            warnings.append(text)
-            progress(WARNING, None, text)
+            report(WARNING, None, text)
 
     try:
         symmetry = agent.make_symmetric()
@@ -70,8 +74,7 @@ def train(
         idle = idle_results(agent, stream(seed, "final"))
         warn([*randomisation_warnings(agent), *reward_warnings(idle)])
         loop = Loop(run, agent, seed, symmetry, where, team)
-        loop.run(progress)
-
+        loop.run(report)
     progress("Fitting the monitor", None, "")
     best, place = run.agent(), loop.place
     run.save_monitor(run.monitor(best), best)

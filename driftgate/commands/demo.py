@@ -13,6 +13,7 @@ from driftgate.terminal import command
 from firmware_bridge.errors import CheckFailed
 
 FAULT = "delay=0.08"
+PRUNED_SIZE = 0.3  # a target is quicker than a search for the smallest
 
 
 def demo(
@@ -40,7 +41,8 @@ def demo(
         from hil.gate import RECORDING, REPORT, refuse_existing_results, run_gate
         from hil.report.page import write_report
         from sim_train.export.bundling import export
-        from sim_train.pruning.search import prune
+        from sim_train.pruning.goal import Goal
+        from sim_train.pruning.pruned_run import prune
         from sim_train.run import refuse_existing_run
         from sim_train.task_file import load_task
         from sim_train.training import train
@@ -66,7 +68,7 @@ def demo(
             return
         lines = [f"Trained: {training.success_rate:.1%} success in MuJoCo, after {training.steps:,} steps."]
         try:
-            pruning = prune(run, pruned, overwrite=overwrite, progress=progress)
+            pruning = prune(run, pruned, Goal(size=PRUNED_SIZE), overwrite=overwrite, progress=progress)
             lines.append(
                 f"Pruned to {pruning.size_ratio:.0%} of the size: {pruning.success_rate:.1%} success."
             )

@@ -1,4 +1,4 @@
-"""train, eval and prune."""
+"""train, eval, diagnose and prune."""
 
 import os
 from ctypes.util import find_library
@@ -26,13 +26,15 @@ def train(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Train a policy with PPO.
+    """Train a policy, by default with PPO.
 
     Example: `driftgate train cartpole --out runs/cartpole`
     """
     with command(
         as_json, f"Interrupted. Any checkpoint in {out} is kept: add --resume to carry on."
     ) as terminal:
+        from sim_train.health.page import diagnose
+        from sim_train.run import Run
         from sim_train.task_file import load_task
         from sim_train.training import train
 
@@ -50,7 +52,8 @@ def train(
             return
         speed = f"{result.steps:,} steps in {result.seconds:.0f} s ({result.steps_per_second:,.0f} a second)"
         outcome = f"Success {result.success_rate:.1%}, mean return {result.mean_return:.1f}."
-        terminal.finish(asdict(result), [f"Trained {speed} into {out}.", outcome])
+        curves = f"The curves are in {diagnose(Run(out)).page}"
+        terminal.finish(asdict(result), [f"Trained {speed} into {out}.", outcome, curves])
 
 
 def evaluate(
@@ -100,39 +103,84 @@ def evaluate(
                 "coverage",
                 f"{result.coverage:.1%} of returns, by an interval {result.interval_width:.3g} wide",
             ),
+            (
+                "interval score",
+                f"{result.interval_score:.3g}, against {result.constant_interval_score:.3g} at one width",
+            ),
         ]
         terminal.finish(asdict(result), table(rows))
+
+
+def diagnose(
+    run: RunFolder,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the page here, and not into the run.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Read a training's health: each finding with its evidence, a plot and the settings that treat it.
+
+    Example: `driftgate diagnose runs/cartpole`
+    """
+    with command(as_json) as terminal:
+        from firmware_bridge.files import refuse_existing
+        from sim_train.health.page import diagnose
+        from sim_train.run import Run
+
+        if out:
+            refuse_existing(out, overwrite)
+        result = diagnose(Run(run), out)
+        lines = [str(finding) for finding in result.findings] or [result.note]
+        terminal.finish(asdict(result), [*lines, f"The curves are in {result.page}"])
 
 
 def prune(
     run: RunFolder,
     out: Annotated[Path, Option(metavar="RUN2", help="The folder to write.", show_default=False)],
-    keep: Annotated[
-        float, Option(metavar="SHARE", help="The share of each layer's units to try first.")
-    ] = 0.4,
+    size: Annotated[
+        float | None, Option(metavar="SHARE", help="A target: this share of the original's weights.")
+    ] = None,
+    latency: Annotated[
+        float | None, Option(metavar="US", help="A target: microseconds a tick, on this machine.")
+    ] = None,
+    tolerance: Annotated[
+        float, Option(metavar="SHARE", help="The return and the success that may be lost.")
+    ] = 0.02,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Remove whole units, distil, fine-tune, and back off until the results hold.
+    """Find the smallest network that keeps the task's results, or one that meets a target.
 
     Example: `driftgate prune runs/cartpole --out runs/small`
     """
     with command(as_json) as terminal:
-        from sim_train.pruning.search import prune
+        from sim_train.pruning.goal import Goal
+        from sim_train.pruning.pruned_run import prune
+        from sim_train.pruning.search import named
 
-        result = prune(run, out, keep=keep, overwrite=overwrite, progress=terminal.progress)
+        goal = Goal(size, latency, tolerance)
+        result = prune(run, out, goal, overwrite=overwrite, progress=terminal.progress)
         rows = [
             *(("rejected", attempt) for attempt in result.rejected),
-            ("actor", "-".join(map(str, result.actor_layers)) + f", in {out}"),
+            *((name, named(layers)) for name, layers in result.layers.items()),
             ("size", f"{result.size_ratio:.1%} of the original (actor and monitor)"),
-            (
-                "latency",
-                f"{result.latency_ratio:.1%} ({result.tick_us:.1f} against {result.original_tick_us:.1f} us)",
+            *(
+                (
+                    name.replace("_", " "),
+                    f"{each.us:.1f} us against {each.original_us:.1f} ({each.speedup:.1f}x)",
+                )
+                for name, each in result.latency.items()
             ),
             ("return", f"{result.return_ratio:.1%}"),
             ("success", f"{result.success_rate:.1%} against {result.original_success_rate:.1%}"),
         ]
-        terminal.finish(asdict(result), [*table(rows), result.note])
+        outcome = f"The pruned run is in {out}."
+        if result.shortfall:
+            outcome = (
+                f"Target missed. The best network that keeps the results is in {out}: {result.shortfall}."
+            )
+        terminal.finish(asdict(result), [*table(rows), result.note, outcome], int(bool(result.shortfall)))
 
 
 def _choose_renderer() -> None:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from firmware_bridge.files import write_atomically
 from hil.comparison import Comparison
 from hil.ranking import FALSE_ALARMS
-from hil.report.plots import RIGS, SIMULATED, plot
+from hil.report.plots import SIMULATED, plot
 from hil.statistics import Statistic
+from sim_train.pages import COLOURS, templates
 
 
 def write_report(comparisons: Mapping[str, Comparison], path: Path) -> None:
@@ -24,16 +23,14 @@ def write_report(comparisons: Mapping[str, Comparison], path: Path) -> None:
         if first
         else {}
     )
-    environment = Environment(
-        loader=PackageLoader("hil.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
+    environment = templates("hil.report")
     environment.filters["figure"] = figure
     page = environment.get_template("page.html").render(
         comparisons=comparisons,
         judged=judged,
         first=first,
         plots=plots,
-        colours=dict(zip(judged, RIGS, strict=False)),
+        colours=dict(zip(judged, COLOURS, strict=False)),
         simulated_colour=SIMULATED,
         false_alarms=FALSE_ALARMS,
     )

@@ -1,42 +1,30 @@
 """The report's plots, as SVG."""
 
-import base64
-import io
 import warnings
 from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from hil.comparison import Finding
+from sim_train.pages import COLOURS, picture
 
 SIMULATED = "#9aa7b8"
-RIGS = ("#0b6fb8", "#d1500f", "#7a3fb0", "#2c8a5a")  # told apart with any colour vision
-_STYLE = {
-    "font.size": 9,
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#8892a0",
-    "svg.hashsalt": "report",
-}
 
 
 def plot(findings: Sequence[Finding], seconds: float) -> str:
     """One statistic of several rigs that share a baseline, as a data URI."""
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+
+    def draw(figure: Figure) -> None:
         over_time = findings[0].rig_curve is not None
-        figure = Figure(figsize=(5.2, 1.9), layout="constrained")
         axes = figure.subplots(1, 1 + over_time, squeeze=False, width_ratios=(2, 3)[: 1 + over_time])[0]
         _among_robots(axes[0], findings)
         if over_time:
             _through_the_episode(axes[1], findings, seconds)
-        file = io.BytesIO()
-        figure.savefig(file, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+    return picture(draw)
 
 
 def _among_robots(axes: Axes, findings: Sequence[Finding]) -> None:
@@ -49,7 +37,7 @@ def _among_robots(axes: Axes, findings: Sequence[Finding]) -> None:
         fill=True,
         color=SIMULATED,
     )
-    for finding, colour in zip(findings, RIGS, strict=False):
+    for finding, colour in zip(findings, COLOURS, strict=False):
         axes.axvline(finding.rig, color=colour, linewidth=2)
     axes.set(xlabel=statistic.unit or "whole episodes", ylabel="simulated robots")
     axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
@@ -64,7 +52,7 @@ def _through_the_episode(axes: Axes, findings: Sequence[Finding], seconds: float
         low, median, high = np.nanquantile(curves, (0.025, 0.5, 0.975), axis=0)
     axes.fill_between(time, low, high, color=SIMULATED, alpha=0.45, linewidth=0)
     axes.plot(time, median, color="#5d6b7e", linewidth=1)
-    for finding, colour in zip(findings, RIGS, strict=False):
+    for finding, colour in zip(findings, COLOURS, strict=False):
         axes.plot(time, np.asarray(finding.rig_curve), color=colour, linewidth=1.8)
     axes.set(xlabel="time in the episode (s)", ylabel="per step", xlim=(0, seconds))
     _scale(axes, "y", findings[0].statistic.ratio)

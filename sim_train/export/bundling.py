@@ -62,7 +62,7 @@ def _assemble(run: Run) -> tuple[Bundle, Subject]:
     description = Description(
         task=run.setup.name,
         contract=subject.contract,
-        monitor=monitor.contract(run.setup.train),
+        monitor=monitor.contract(run.setup.train, agent.scene.episode_steps),
         script=draw_script(agent.scene, SCRIPT_EPISODES, stream(seed, "script")),
         provenance={
             "seed": seed,

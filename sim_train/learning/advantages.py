@@ -1,6 +1,6 @@
-"""Advantages and return targets, with the median filter on the one-step advantages.
+"""Advantages and return targets, with the median filter in any of its three places.
 
-GAE smears a spike over many steps, where a median no longer sees it, so the filter comes first.
+GAE smears a spike over many steps, where a median no longer sees it, so by default the filter comes first.
 Tensors are (time, robots), unless they have a last axis of (low, value, high).
 """
 
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from deploy.contract import FilterKind, FilterPlace
 
 WINDOW = 5
 _OUTLIER = 3.0  # standard deviations
@@ -54,12 +56,12 @@ def _median_of_five(a: Tensor, b: Tensor, c: Tensor, d: Tensor, e: Tensor) -> Te
     return e.clamp(low.minimum(high), low.maximum(high))
 
 
-def find_spikes(residual: Tensor, reward: Tensor, usable: Tensor, kind: str) -> Tensor:
-    """How far each one-step advantage is from its window's median, or with "hampel" only each outlier."""
+def find_spikes(values: Tensor, reward: Tensor, usable: Tensor, kind: FilterKind) -> Tensor:
+    """How far each value is from its window's median, or with "hampel" only each outlier."""
     if kind == "none":
-        return torch.zeros_like(residual)
-    median, deviation = running_median(residual, usable)
-    excess = residual - median
+        return torch.zeros_like(values)
+    median, deviation = running_median(values, usable)
+    excess = values - median
     if kind == "median":
         return excess
     # Five samples give a noisy spread, which alone would flag a tenth of clean data.
@@ -71,7 +73,7 @@ def find_spikes(residual: Tensor, reward: Tensor, usable: Tensor, kind: str) -> 
     return torch.where(outlier & from_reward, excess, 0.0)
 
 
-def accumulate(residuals: Tensor, live: Tensor, decay: float) -> Tensor:
+def accumulate(residuals: Tensor, live: Tensor, decay: Tensor | float) -> Tensor:
     """Sum each step's residual with the decayed ones that follow it in its episode."""
     carry = live[..., None] * decay
     sums = residuals.clone()
@@ -80,10 +82,22 @@ def accumulate(residuals: Tensor, live: Tensor, decay: float) -> Tensor:
     return sums
 
 
-def estimate(experience: Experience, discount: float, gae_lambda: float, kind: str) -> tuple[Tensor, Tensor]:
+def estimate(
+    experience: Experience,
+    discount: float,
+    gae_lambda: Tensor | float,
+    kind: FilterKind,
+    place: FilterPlace = "residuals",
+) -> tuple[Tensor, Tensor]:
     """The advantages, and the lambda-returns of low, value and high."""
+    live, event, decay = experience.live, experience.event[..., None], discount * gae_lambda
+    steady, usable = experience.reward - experience.event, live & ~experience.terminated
     residuals = td_residuals(experience, discount)
-    event, usable = experience.event, experience.live & ~experience.terminated
-    spikes = find_spikes(residuals[..., 1] - event, experience.reward - event, usable, kind)
-    sums = accumulate(residuals - spikes[..., None], experience.live, discount * gae_lambda)
+    if place == "advantages":
+        sums = accumulate(residuals, live, decay)
+        without_events = sums[..., 1] - accumulate(event * live[..., None], live, decay)[..., 0]
+        sums = sums - find_spikes(without_events, steady, usable, kind)[..., None]
+    else:
+        searched = steady if place == "rewards" else residuals[..., 1] - experience.event
+        sums = accumulate(residuals - find_spikes(searched, steady, usable, kind)[..., None], live, decay)
     return sums[..., 1], sums + experience.value[:-1]

@@ -1,6 +1,8 @@
 """An agent, its robots and its optimisers, on one device: one iteration at a time."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from sim_train.device import Device
 from sim_train.learning.blow_up import check_rollout
 from sim_train.learning.ppo import Ppo
 from sim_train.learning.rollout import Collector
+from sim_train.learning.schedule import Schedule
 from sim_train.learning.team import ALONE, Team
 from sim_train.symmetry import Symmetry
 
@@ -30,6 +33,7 @@ class Learner:
         team: Team = ALONE,
     ) -> None:
         self.agent, self._device, settings = agent, device or Device(), agent.setup.train
+        self.schedule, self._team = Schedule(settings), team
         with self._device.scope():
             self._working = working = agent.copy() if self._device.is_cuda else agent
             self.env = working.training_env(seed, self._device.physics)
@@ -48,14 +52,14 @@ class Learner:
         self.collect = self._device.replayed(self._collector.collect, generator)
         self.update = self._device.replayed(self._update, generator) if team.size == 1 else self._update
 
-    def iterate(self, learning_rate: float, vf_coef: float) -> dict[str, float]:
+    def iterate(self, share: float = 0.0, **fixed: float) -> dict[str, Any]:
+        """A row of the log, `share` of the way through training. `fixed` overrides any of the `Dials`."""
+        dials = replace(self.schedule.dials(share), **fixed)
         with self._device.scope():
             check_rollout(self.collect(), self._working, self.env)
-            if check := getattr(self.env.plant.physics, "check", None):
-                check()
-            self._ppo.set_rates(learning_rate, vf_coef)
-            tensors = self.update()
-            values = dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True))
+            self.env.plant.physics.check()
+            self._ppo.set_dials(dials)
+            values = self._read(self.update())
             if not (gap := values["policy/parity_gap"]) < _LOG_PROBABILITY_ROUNDING:
                 raise CheckFailed(
                     f"Log-probabilities at rollout and before the update differ by {gap:.3g}, so PPO would "
@@ -64,21 +68,27 @@ class Learner:
                 )
             if self._working is not self.agent:
                 self.agent.load_state_dict(self._working.state_dict())
-        return values | {"schedule/learning_rate": learning_rate, "schedule/vf_coef": vf_coef}
+        self.schedule.observe(share, values)
+        return values | {f"schedule/{name}": value for name, value in asdict(dials).items()}
 
     def state(self) -> dict[str, Tensor]:
-        """The agent's weights, and each optimiser's moments as OPTIMISER/NAME."""
-        tensors = dict(self.agent.state_dict())
+        """The agent's weights, and what else the update remembers as OWNER/NAME."""
         with self._device.scope():
-            for owner, optimiser in self._ppo.optimisers.items():
-                tensors |= {f"{owner}/{name}": each.cpu() for name, each in optimiser.moments().items()}
-        return tensors
+            return dict(self.agent.state_dict()) | {
+                name: each.cpu() for name, each in self._ppo.state().items()
+            }
 
-    def restore_optimisers(self, tensors: Mapping[str, Tensor]) -> None:
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """All but the agent's weights."""
         with self._device.scope():
-            for owner, optimiser in self._ppo.optimisers.items():
-                own = {name: each for name, each in tensors.items() if name.startswith(f"{owner}/")}
-                optimiser.restore({name.removeprefix(f"{owner}/"): each for name, each in own.items()})
+            for name, live in self._ppo.state().items():
+                live.copy_(tensors.get(name, live))
+
+    def _read(self, log: Mapping[str, Tensor]) -> dict[str, Any]:
+        """In one transfer, and the same on every rank, so that their schedules agree."""
+        flat = self._team.mean(torch.cat([each.flatten() for each in log.values()])).cpu()
+        parts = flat.split([each.numel() for each in log.values()])
+        return {name: part.view_as(log[name]).tolist() for name, part in zip(log, parts, strict=True)}
 
     def _update(self) -> dict[str, Tensor]:
         rollout = self._collector.rollout
@@ -90,5 +100,6 @@ class Learner:
         log |= {
             "rollout/reward": terms.sum(),
             "rollout/terminations_per_step": rollout.terminated.sum() / steps,
+            "rollout/endings_per_step": (rollout.live[:-1] & ~rollout.live[1:]).sum() / steps,
         }
         return log | self._ppo.update(rollout)

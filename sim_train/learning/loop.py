@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from typing import Any
 
 import safetensors.torch
 
@@ -14,12 +15,14 @@ from firmware_bridge.schema import Schema, parse
 from sim_train.agent import Agent
 from sim_train.device import Device
 from sim_train.evaluate import evaluate
+from sim_train.health.findings import examine
 from sim_train.learning.blow_up import BlowUp
 from sim_train.learning.learner import Learner
 from sim_train.learning.log import Log
+from sim_train.learning.schedule import Trends
 from sim_train.learning.team import Team
 from sim_train.networks import load_weights
-from sim_train.progress import Progress
+from sim_train.progress import WARNING, Progress
 from sim_train.run import REPLAY, Run
 from sim_train.seeds import stream
 from sim_train.subject import Subject
@@ -36,6 +39,7 @@ class Place(Schema):
     seconds: float = 0.0  # collecting and learning
     success_rate: float = -1.0  # of the best checkpoint
     mean_return: float = 0.0
+    trends: Trends = Trends()
 
 
 class Loop:
@@ -45,6 +49,7 @@ class Loop:
         self, run: Run | None, agent: Agent, seed: int, symmetry: Symmetry | None, device: Device, team: Team
     ) -> None:
         self._run, self._agent, self._seed, self._team = run, agent, seed, team
+        self._warned: set[str] = set()
         tensors, notes = run.load("last") if run and run.has("last") else (agent.state_dict(), {})
         if run and run.has("best"):  # a kill may have come between saving the two
             best = parse(Place, run.load("best")[1], "best")
@@ -65,7 +70,8 @@ class Loop:
         )
         rollouts = stream(seed, f"rollouts from {self.place.steps} on rank {team.rank}")
         self.learner = Learner(agent, rollouts, symmetry=symmetry, device=device, team=team)
-        self.learner.restore_optimisers(tensors)
+        self.learner.restore(tensors)
+        self.learner.schedule.trends = self.place.trends
 
     def run(self, progress: Progress) -> None:
         """Ctrl-C on any rank saves a checkpoint, and then raises KeyboardInterrupt."""
@@ -84,6 +90,8 @@ class Loop:
                     latest = f", success {values['eval/success_rate']:.0%}"
                 if log:
                     log.write(steps, values | {"seconds": seconds})
+                if log and due:
+                    self._warn(log, progress)
                 stopping = self._team.any(_asked(check_interrupt))
                 if stopping or due or seconds - saved_at >= CHECKPOINT_SECONDS:
                     self._save()
@@ -93,10 +101,10 @@ class Loop:
                 speed = f"{steps / seconds:,.0f} steps/s, reward {values['rollout/reward']:.3f}"
                 progress("Training", min(1.0, steps / total), speed + latest)
 
-    def _iterate(self, share: float, stride: int) -> dict[str, float]:
-        settings, began = self._agent.setup.train, time.perf_counter()
+    def _iterate(self, share: float, stride: int) -> dict[str, Any]:
+        began = time.perf_counter()
         try:
-            values = self.learner.iterate(*settings.rates(share))
+            values = self.learner.iterate(share)
         except BlowUp as error:
             if self._run is None:
                 raise
@@ -109,18 +117,30 @@ class Loop:
                 f"Training stopped after {self.place.steps:,} steps. {error} {kept}", error.replay
             ) from None
         seconds = self.place.seconds + time.perf_counter() - began
-        self.place = self.place.model_copy(update={"steps": self.place.steps + stride, "seconds": seconds})
+        self.place = self.place.model_copy(
+            update={
+                "steps": self.place.steps + stride,
+                "seconds": seconds,
+                "trends": self.learner.schedule.trends,
+            }
+        )
         return values
 
     def _evaluate(self, run: Run) -> dict[str, float]:
         result = evaluate(Subject.of_agent(self._agent), EVALUATION_EPISODES, stream(self._seed, "choose"))
         score = {"success_rate": result.success_rate, "mean_return": result.mean_return}
-        if (result.success_rate, result.mean_return) > (self.place.success_rate, self.place.mean_return):
+        if result.rank > (self.place.success_rate, self.place.mean_return):
             self.place = self.place.model_copy(update=score)
             if not run.has("last"):
                 self._save()
             run.save("best", self._agent.state_dict(), self.place.model_dump())
         return {f"eval/{name}": value for name, value in (score | result.metrics).items()}
+
+    def _warn(self, log: Log, progress: Progress) -> None:
+        for finding in examine(log.rows, self._agent.setup.train):
+            if finding.kind not in self._warned:
+                self._warned.add(finding.kind)
+                progress(WARNING, None, str(finding))
 
     def _save(self) -> None:
         if self._run:

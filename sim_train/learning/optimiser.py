@@ -1,12 +1,23 @@
 """Adam on one flat vector: one kernel a step, one message between ranks, and one place for symmetry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from sim_train.learning.team import Team
 from sim_train.symmetry import Mirror
+
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-5,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 class Optimiser:
@@ -19,24 +30,32 @@ class Optimiser:
         self.weights = nn.utils.parameters_to_vector(parameters).detach()
         nn.utils.vector_to_parameters(self.weights, parameters)
         self.rate = torch.zeros(())
-        cuda = self.weights.is_cuda
-        self._adam = torch.optim.Adam([self.weights], self.rate, eps=1e-5, fused=True, capturable=cuda)
+        self.moments = {name: torch.zeros_like(self.weights) for name in ("exp_avg", "exp_avg_sq")}
+        self.moments["step"] = torch.zeros(())
 
     def step(self, loss: Tensor) -> Tensor:
         """Returns the gradient's norm before it is clipped."""
         gradient = torch.cat([each.flatten() for each in torch.autograd.grad(loss, self._parameters)])
         if self._mirror:  # symmetric weights stay so under symmetric gradients
-            gradient = (gradient + self._mirror(gradient)) / 2
+            gradient = gradient.lerp_(self._mirror(gradient), 0.5)
         gradient = self._team.mean(gradient)
         norm = gradient.norm()
-        self.weights.grad = gradient * (self._max_norm / norm.clamp(min=self._max_norm))
-        self._adam.step()
+        gradient *= self._max_norm / norm.clamp(min=self._max_norm)
+        mean, square, count = self.moments.values()
+        adam(
+            [self.weights],
+            [gradient],
+            [mean],
+            [square],
+            [],
+            [count],
+            fused=True,
+            capturable=self.weights.is_cuda,
+            lr=self.rate,
+            **_ADAM,
+        )
         return norm
 
-    def moments(self) -> dict[str, Tensor]:
-        return dict(self._adam.state[self.weights])
-
-    def restore(self, moments: Mapping[str, Tensor]) -> None:
-        self._adam.state[self.weights] = {
-            name: each.to(self.weights.device) for name, each in moments.items()
-        }
+    def has_stopped(self) -> bool:
+        """Its rate is zero, so more steps are wasted. A GPU cannot look, and takes them anyway."""
+        return self.rate.is_cpu and not self.rate

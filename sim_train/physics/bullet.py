@@ -9,13 +9,14 @@ from torch import Tensor
 
 from sim_train.parameters import Parameters
 from sim_train.physics.bullet_world import World, pb
+from sim_train.physics.interface import Physics
 from sim_train.physics.model import FORCES, Model
 from sim_train.physics.urdf import rotate, to_urdf
 
 _CONJUGATE = np.array([1, -1, -1, -1])
 
 
-class Bullet:
+class Bullet(Physics):
     def __init__(self, model: Model, count: int) -> None:
         self.description = f"PyBullet {version('pybullet')}"
         self._model = model
@@ -30,10 +31,12 @@ class Bullet:
         }
 
     def configure(self, chosen: Tensor, parameters: Parameters) -> None:
+        masses = parameters.mass_factors().numpy()
         for row in np.flatnonzero(chosen.numpy()):
-            mass = parameters.mass_factors().numpy()[row]
             friction, damping = (parameters[name].numpy()[row] for name in ("friction", "damping"))
-            self._worlds[row].configure(mass, friction, damping, float(parameters["contact_friction"][row]))
+            self._worlds[row].configure(
+                masses[row], friction, damping, float(parameters["contact_friction"][row])
+            )
 
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         for row in np.flatnonzero(chosen.numpy()):

@@ -42,6 +42,10 @@ class Physics(Protocol):
     def sensors(self) -> dict[str, Tensor]:
         """The true value of each declared sensor and each probe. A peak force is the last step's vector."""
 
+    def check(self) -> None:
+        """Raise if the engine has gone wrong. It may read from a GPU, so it belongs between rollouts."""
+        return
+
 
 def open_physics(name: str, model: Model, count: int) -> Physics:
     if name == "mujoco":

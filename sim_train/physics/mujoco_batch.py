@@ -7,6 +7,7 @@ from mujoco.batch import Batch
 from torch import Tensor
 
 from sim_train.parameters import Parameters
+from sim_train.physics.interface import Physics
 from sim_train.physics.model import Model
 from sim_train.physics.sensordata import split_sensors
 from sim_train.threads import cores
@@ -14,7 +15,7 @@ from sim_train.threads import cores
 _NOTHING, _VELOCITY = mujoco.mjtStage.mjSTAGE_NONE, mujoco.mjtStage.mjSTAGE_VEL
 
 
-class MujocoBatch:
+class MujocoBatch(Physics):
     def __init__(self, model: Model, count: int) -> None:
         self.description = f"MuJoCo {mujoco.__version__}"
         self._model = model

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from firmware_bridge.errors import InputError
 from sim_train.parameters import Parameters
+from sim_train.physics.interface import Physics
 from sim_train.physics.model import Model
 from sim_train.physics.sensordata import split_sensors
 
@@ -19,7 +20,7 @@ _UNCONVERGED = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
 _MAX_ITERATIONS = 10  # a graph runs every solver iteration, converged or not
 
 
-class Warp:
+class Warp(Physics):
     """Every method works on all robots under a mask, so its kernels are the same at every call.
 
     The constraint solver keeps the nominal robot's softness, which MuJoCo derives from each robot's masses.
@@ -99,7 +100,6 @@ class Warp:
         return split_sensors(self._model, self._sensordata.clone())
 
     def check(self) -> None:
-        """Reads from the device, so it belongs between rollouts."""
         if (wp.to_torch(self._d.overflow) & ~_UNCONVERGED).any():
             raise InputError(
                 "MuJoCo Warp ran out of room for contacts or constraints, so its physics is wrong. "

@@ -1,14 +1,15 @@
-"""Making one smaller agent from a trained one: cut, distil, then fine-tune."""
+"""Making a smaller agent from a trained one: cut, distil, then fine-tune."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from sim_train.agent import Agent
-from sim_train.evaluate import evaluate
+from sim_train.evaluate import Evaluation, evaluate
 from sim_train.learning.learner import Learner
 from sim_train.learning.rollout import Collector
 from sim_train.networks import Mlp
@@ -20,93 +21,102 @@ VALUE_LOSS_SLACK = 1.2
 EASED_VF_COEF = 0.7
 _SAMPLES = 100_000
 _MAX_ROBOTS, _MAX_STEPS = 512, 5_000_000
-_CUT_SAMPLES = 20_000
 _DISTIL_UPDATES = 1500
 _FINE_TUNE_SHARE = 0.1  # of the original's training steps; twice that while the critic has not recovered
 _RATE_SHARE = 0.15  # of the original's learning rate
-_MEASURED_OVER = 4  # rollouts
+_MEASURED_OVER = 192  # steps of each robot, for a value loss
 _TUNING_EPISODES = 128
 
 
 @dataclass(frozen=True)
 class Recovered:
     agent: Agent
-    value_loss_ratio: float  # over the original's
+    value_loss_ratio: float | None  # over the original's; None with no critic
     action_error: float  # RMS, in the network's units
 
 
-def widths(network: Mlp, keep: float) -> list[int]:
-    return [max(2, math.ceil(keep * width)) for width in network.hidden]
-
-
 class Recovery:
+    """Everything here may be tuned on. Accepting a result takes other seeds."""
+
     def __init__(self, original: Agent, seed: int) -> None:
         # A GPU's thousands of robots would leave each too few steps to get anywhere in its episode.
         settings = original.setup.train
         steps = min(settings.steps, _MAX_STEPS)
-        original = original.copy([f"robots={min(settings.robots, _MAX_ROBOTS)}", f"steps={steps}"])
-        self._original, self._seed = original, seed
+        self._original = original.copy([f"robots={min(settings.robots, _MAX_ROBOTS)}", f"steps={steps}"])
+        self._settings, self._seed = self._original.setup.train, seed
+        self._window = math.ceil(_MEASURED_OVER / settings.horizon)  # rollouts
+        self._width = original.policy.observe.width
         self._generator = torch.Generator().manual_seed(stream(seed, "distil"))
-        self._visited = self._visit(original, "original")
-        # The yardstick is the original under the same fine-tuning, on the same kind of rollouts.
-        learner = Learner(original.copy(), stream(seed, "fine-tune"))
-        losses = [self._iterate(learner, EASED_VF_COEF) for _ in range(3 * _MEASURED_OVER)]
-        self._value_loss = fmean(losses[-2 * _MEASURED_OVER :])
+        self._visited = self._visit(self._original, "original")
+        self._distilled: dict[int, tuple[Agent, Tensor]] = {}
 
-    @property
-    def features(self) -> Tensor:
-        """States that the original visits."""
-        return self._visited[:, : self._original.policy.observe.width]
+    def distilled(self, cap: int) -> Agent:
+        """With only its actor cut."""
+        if cap not in self._distilled:
+            agent, teacher = self._original.copy(), self._original.policy.network
+            cut(agent.policy.network, cap, self._visited[:, : self._width])
+            self._distil(agent.policy.network, teacher, self._visited[:, : self._width])
+            # The student strays where the teacher never went, so it is also taught there.
+            both = torch.cat([self._visited, self._visit(agent, "student")])
+            self._distil(agent.policy.network, teacher, both[:, : self._width])
+            self._distilled[cap] = agent, both
+        return self._distilled[cap][0]
 
-    def shrink(self, keep: float, critic_keep: float) -> Recovered:
-        original, agent = self._original, self._original.copy()
-        actor, critic = agent.policy.network, agent.critic.network
-        cut(actor, widths(actor, keep), self.features[:_CUT_SAMPLES])
-        cut(critic, widths(critic, critic_keep), self._visited[:_CUT_SAMPLES])
-        self._distil(actor, original.policy.network, self.features)
-        # The student strays where the teacher never went, so it is also taught there.
-        both = torch.cat([self._visited, self._visit(agent, "student")])
-        self._distil(actor, original.policy.network, both[:, : agent.policy.observe.width])
-        self._distil(critic, original.critic.network, both)
-
-        distilled = agent.copy()
-        ratio = self._fine_tune(agent)
-        distilled.critic = agent.critic
-        agent = max((agent, distilled), key=self._tuning_score)
+    def recovered(self, cap: int, critic_cap: int) -> Recovered:
+        original, distilled = self._original, self.distilled(cap).copy()
+        if self._settings.has_critic and critic_cap < max(original.critic.network.hidden):
+            visited = self._distilled[cap][1]
+            cut(distilled.critic.network, critic_cap, visited)
+            self._distil(distilled.critic.network, original.critic.network, visited)
+        tuned = distilled.copy()
+        ratio = self._fine_tune(tuned)
+        distilled.critic = tuned.critic
+        agent = max((tuned, distilled), key=lambda each: self.tuning_results(each).rank)
         with torch.no_grad():
             ours, theirs = (
-                each.policy.act(each.policy.network(self.features))[1] for each in (agent, original)
+                each.policy.act(each.policy.network(self._visited[:, : self._width]))[1]
+                for each in (agent, original)
             )
         return Recovered(agent, ratio, (ours - theirs).square().mean().sqrt().item())
 
-    def _fine_tune(self, agent: Agent) -> float:
+    def tuning_results(self, agent: Agent) -> Evaluation:
+        return evaluate(Subject.of_agent(agent), _TUNING_EPISODES, stream(self._seed, "tune"))
+
+    @cached_property
+    def _original_value_loss(self) -> float:
+        """Under the same fine-tuning, on the same kind of rollouts."""
+        learner = Learner(self._original.copy(), stream(self._seed, "fine-tune"))
+        losses = [self._iterate(learner, EASED_VF_COEF) for _ in range(3 * self._window // 2)]
+        return fmean(losses[-self._window :])
+
+    def _fine_tune(self, agent: Agent) -> float | None:
         """A pruned critic gets its full weight until its loss is back near what it was, and then less."""
         learner = Learner(agent, stream(self._seed, "fine-tune"))
-        planned = max(3 * _MEASURED_OVER, round(_FINE_TUNE_SHARE * agent.setup.train.iterations))
+        planned = max(3 * self._window // 2, round(_FINE_TUNE_SHARE * self._settings.iterations))
+        if not self._settings.has_critic:
+            for _ in range(planned):
+                self._iterate(learner, 1.0)
+            return None
         losses: list[float] = []
         ratio = math.inf
         while len(losses) < (planned if ratio <= VALUE_LOSS_SLACK else 2 * planned):
             losses.append(self._iterate(learner, EASED_VF_COEF if ratio <= VALUE_LOSS_SLACK else 1.0))
-            if len(losses) >= 2 * _MEASURED_OVER:
-                ratio = fmean(losses[-2 * _MEASURED_OVER :]) / self._value_loss
+            if len(losses) >= self._window:
+                ratio = fmean(losses[-self._window :]) / self._original_value_loss
         return ratio
 
     def _iterate(self, learner: Learner, vf_coef: float) -> float:
-        values = learner.iterate(_RATE_SHARE * learner.agent.setup.train.learning_rate, vf_coef)
-        return values["loss/value"]
-
-    def _tuning_score(self, agent: Agent) -> tuple[float, float]:
-        result = evaluate(Subject.of_agent(agent), _TUNING_EPISODES, stream(self._seed, "tune"))
-        return result.success_rate, result.mean_return
+        rate = _RATE_SHARE * self._settings.learning_rate
+        return learner.iterate(1.0, learning_rate=rate, vf_coef=vf_coef).get("loss/value", math.nan)
 
     def _distil(self, student: Mlp, teacher: Mlp, inputs: Tensor) -> None:
         with torch.no_grad():
-            targets = teacher(inputs)
+            targets = torch.cat([teacher(part) for part in inputs.split(4096)])
         distil(student, inputs, targets, _DISTIL_UPDATES, self._generator)
 
     def _visit(self, agent: Agent, purpose: str) -> Tensor:
         """The critic's inputs, which begin with the features, on exploring rollouts, shuffled."""
-        settings = agent.setup.train
+        settings = self._settings
         horizon = max(settings.horizon, math.ceil(min(_SAMPLES, settings.steps) / settings.robots))
         rollout = Collector(agent.training_env(stream(self._seed, purpose)), agent.policy, horizon).collect()
         inputs = rollout.critic_inputs[:-1][rollout.live]

@@ -1,121 +1,136 @@
-"""Pruning a run: try a small size, and back off until the results hold."""
+"""Finding how narrow the networks can be: start at a promising width, and back off until the results hold."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cached_property
 
-from firmware_bridge.errors import CheckFailed, InputError
+from firmware_bridge.errors import CheckFailed
+from sim_train.agent import Agent
 from sim_train.evaluate import Evaluation, evaluate
-from sim_train.monitor import Monitor, fit_monitor
-from sim_train.networks import load_weights
-from sim_train.progress import Progress, silent
-from sim_train.pruning.latency import tick_seconds
-from sim_train.pruning.recovery import VALUE_LOSS_SLACK, Recovered, Recovery, widths
-from sim_train.run import Run, refuse_existing_run, versions
+from sim_train.monitor import Monitor
+from sim_train.monitor_fit import MonitorFit
+from sim_train.networks import Mlp
+from sim_train.progress import Progress
+from sim_train.pruning.cost import Onboard, microseconds
+from sim_train.pruning.goal import Goal
+from sim_train.pruning.recovery import VALUE_LOSS_SLACK, Recovered, Recovery
+from sim_train.pruning.units import capped, cut
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 
 ACCEPTANCE_EPISODES = 512
-MAX_RETURN_LOSS = 0.02
-MAX_SUCCESS_LOSS = 0.02
-_BACK_OFF = 1.4
+_CAPS = sorted(base << power for base in (2, 3) for power in range(12))  # units in a layer: 2, 3, 4, 6, 8...
+_BEFORE_FINE_TUNING = 2.0  # times the tolerance, since fine-tuning wins some of it back
+_MONITOR_SLACK = 1.2  # of the original's interval score
+_LEAST_CRITIC = 32  # units; the training critic never runs on the robot, so it is cut less
 
 
 @dataclass(frozen=True)
-class Pruning:
-    """Ratios are pruned over original. Size and latency count the actor and the monitor."""
-
-    size_ratio: float
-    latency_ratio: float
-    return_ratio: float
-    success_rate: float
-    original_success_rate: float
-    value_loss_ratio: float
-    action_error: float
-    actor_layers: list[int]
-    tick_us: float
-    original_tick_us: float
-    rejected: list[str]
-    note: str
+class Accepted:
+    onboard: Onboard
+    recovered: Recovered
+    before: Evaluation
+    after: Evaluation
+    monitor_score_ratio: float
 
 
-def prune(
-    run_path: Path, out: Path, *, keep: float = 0.4, overwrite: bool = False, progress: Progress = silent
-) -> Pruning:
-    """`keep` is the share of each hidden layer to try first. The original run is only read."""
-    if not 0 < keep < 1:
-        raise InputError(f"keep is the share of the units that stay, above 0 and below 1, not {keep:g}.")
-    run = Run(run_path)
-    if out.resolve() == run_path.resolve():
-        raise InputError(f"Pruning into {out} would destroy the original. Choose another folder.")
-    refuse_existing_run(out, overwrite)
-    progress("Measuring the original", None, "")
-    original, seed = run.agent(), stream(run.record.seed, "prune")
-    original_monitor, recovery = run.monitor(original), Recovery(original, seed)
-    before = evaluate(Subject.of_agent(original), ACCEPTANCE_EPISODES, stream(seed, "accept"))
+class Search:
+    def __init__(self, original: Onboard, goal: Goal, seed: int, progress: Progress) -> None:
+        self._original, self._goal, self._seed, self._progress = original, goal, seed, progress
+        self._actor = original.agent.policy.network
+        self._caps = [cap for cap in _CAPS if cap < max(self._actor.hidden)]
+        self._recovery = Recovery(original.agent, seed)
+        self._screened: dict[int, str | None] = {}
+        self.rejected: list[str] = []
 
-    rejected: list[str] = []
-    critic_keep = keep**0.5  # the training critic never runs on the robot, so it is cut less
-    while True:
-        layers = widths(original.policy.network, keep)
-        progress("Pruning", None, f"actor {_named(original.policy.network.hidden)} to {_named(layers)}")
-        candidate = recovery.shrink(keep, critic_keep)
-        after = evaluate(Subject.of_agent(candidate.agent), ACCEPTANCE_EPISODES, stream(seed, "accept"))
-        if not (objection := _objection(before, after, candidate)):
-            break
-        rejected.append(f"{_named(layers)}: {objection}")
-        keep, critic_keep = keep * _BACK_OFF, min(1.0, critic_keep * _BACK_OFF)
-        if keep >= 1:
-            tried = "\n  ".join(rejected)
-            raise CheckFailed(f"No smaller network kept the results, so keep using {run_path}.\n  {tried}")
+    def run(self) -> Accepted:
+        first = self._widest_within_target() if self._goal.has_target else self._narrowest_that_promises()
+        critic_cap, widest_critic = _LEAST_CRITIC, max(self._original.agent.critic.network.hidden)
+        for cap in self._caps[first:]:
+            critic_cap = max(critic_cap, 2 * cap)
+            while True:
+                self._progress("Fine-tuning", None, f"actor {self._named(cap)}")
+                recovered = self._recovery.recovered(cap, critic_cap)
+                if (ratio := recovered.value_loss_ratio or 0.0) <= VALUE_LOSS_SLACK:
+                    if accepted := self._judge(cap, recovered):
+                        return accepted
+                    break
+                critic = named(recovered.agent.critic.network.hidden)
+                self._reject(cap, f"with a critic of {critic}, the value loss stayed at {ratio:.0%}")
+                if critic_cap >= widest_critic:
+                    break
+                critic_cap *= 2
+        tried = "".join(f"\n  {each}" for each in self.rejected)
+        raise CheckFailed(f"No smaller network kept the results, so the original is the best.{tried}")
 
-    progress("Pruning the monitor", None, "")
-    agent, settings = candidate.agent, run.setup.train
-    monitor = Monitor(agent.measured_scorer, agent.policy.contract(), settings.monitor, seed)
-    load_weights(monitor, original_monitor.state_dict(), run_path)
-    fit_monitor(monitor, Subject.of_agent(agent), settings, seed, widths(monitor.critic.network, keep))
-    tick, original_tick = tick_seconds([(agent, monitor), (original, original_monitor)])
-    sizes = [
-        a.policy.network.size + m.critic.network.size
-        for a, m in ((agent, monitor), (original, original_monitor))
-    ]
-    busy = original_tick / agent.scene.robot.period
-    summary = Pruning(
-        size_ratio=sizes[0] / sizes[1],
-        latency_ratio=tick / original_tick,
-        return_ratio=_return_ratio(before, after),
-        success_rate=after.success_rate,
-        original_success_rate=before.success_rate,
-        value_loss_ratio=candidate.value_loss_ratio,
-        action_error=candidate.action_error,
-        actor_layers=agent.policy.network.hidden,
-        tick_us=tick * 1e6,
-        original_tick_us=original_tick * 1e6,
-        rejected=rejected,
-        note=f"Before pruning, inference took {busy:.2%} of the control period on this machine"
-        + (", so it was never the bottleneck." if busy < 0.05 else "."),
-    )
-    record = run.record.model_copy(update={"versions": versions(), "pruning": asdict(summary)})
-    pruned = Run.create(out, record, overwrite)
-    pruned.save("best", agent.state_dict(), {})
-    pruned.save_monitor(monitor, agent)
-    return summary
+    @cached_property
+    def _tuning_original(self) -> Evaluation:
+        return self._recovery.tuning_results(self._original.agent)
+
+    def _widest_within_target(self) -> int:
+        def misses(cap: int) -> bool:
+            shaped = Onboard(self._original.agent.copy(), self._original.monitor.copy())
+            for network in (shaped.agent.policy.network, shaped.monitor.critic.network):
+                outputs = network.linears[-1].out_features
+                network.layers = Mlp(len(network.normaliser.mean), capped(network, cap), outputs).layers
+            tick_us = microseconds([shaped.tick()])[0] if self._goal.latency else 0.0
+            return self._goal.shortfall(shaped.size / self._original.size, tick_us) is not None
+
+        widest = bisect_left(self._caps, True, key=misses) - 1
+        # Where the target is out of reach, the best that can be done is the smallest that works.
+        return (
+            widest if widest >= 0 and self._promises(self._caps[widest]) else self._narrowest_that_promises()
+        )
+
+    def _narrowest_that_promises(self) -> int:
+        return max(0, min(bisect_left(self._caps, True, key=self._promises), len(self._caps) - 1))
+
+    def _promises(self, cap: int) -> bool:
+        """Judged after distillation alone, which is cheap, and on the tuning seeds."""
+        if cap not in self._screened:
+            self._progress("Distilling", None, f"actor {self._named(cap)}")
+            results = self._recovery.tuning_results(self._recovery.distilled(cap))
+            self._screened[cap] = self._goal.objection(self._tuning_original, results, _BEFORE_FINE_TUNING)
+            if objection := self._screened[cap]:
+                self._reject(cap, f"after distillation, {objection}")
+        return self._screened[cap] is None
+
+    def _judge(self, cap: int, recovered: Recovered) -> Accepted | None:
+        """On episodes with pushes that nothing was tuned on, and that judged no earlier candidate."""
+        before, after = (
+            evaluate(Subject.of_agent(agent), ACCEPTANCE_EPISODES, stream(self._seed, f"accept {cap}"))
+            for agent in (self._original.agent, recovered.agent)
+        )
+        if objection := self._goal.objection(before, after):
+            self._reject(cap, objection)
+            return None
+        self._progress("Pruning the monitor", None, "")
+        monitor, ratio = self._prune_monitor(recovered.agent, cap)
+        return Accepted(Onboard(recovered.agent, monitor), recovered, before, after, ratio)
+
+    def _prune_monitor(self, agent: Agent, cap: int) -> tuple[Monitor, float]:
+        """As narrow as the actor, or wider until its interval scores nearly as well as the original's."""
+        whole = self._original.monitor.copy()
+        episodes = MonitorFit(whole, Subject.of_agent(agent), agent.setup.train, self._seed)
+        episodes.calibrate(whole.critic)
+        original_score = max(episodes.held_out(whole.critic).score, 1e-9)
+        while True:
+            monitor = self._original.monitor.copy()
+            cut(monitor.critic.network, cap, episodes.inputs)
+            episodes.fit(monitor.critic)
+            ratio = episodes.held_out(monitor.critic).score / original_score
+            if ratio <= _MONITOR_SLACK or cap >= max(whole.critic.network.hidden):
+                return monitor, ratio
+            layers = named(monitor.critic.network.hidden)
+            self.rejected.append(f"monitor {layers}: its interval score stayed at {ratio:.0%}")
+            cap = _CAPS[_CAPS.index(cap) + 1]
+
+    def _reject(self, cap: int, reason: str) -> None:
+        self.rejected.append(f"actor {self._named(cap)}: {reason}")
+
+    def _named(self, cap: int) -> str:
+        return named(capped(self._actor, cap))
 
 
-def _objection(before: Evaluation, after: Evaluation, candidate: Recovered) -> str | None:
-    """Only closed-loop episodes with pushes accept a network, on seeds that nothing was tuned on."""
-    if after.success_rate < before.success_rate - MAX_SUCCESS_LOSS:
-        return f"success fell from {before.success_rate:.1%} to {after.success_rate:.1%}"
-    if _return_ratio(before, after) < 1 - MAX_RETURN_LOSS:
-        return f"the return fell from {before.mean_return:.1f} to {after.mean_return:.1f}"
-    if candidate.value_loss_ratio > VALUE_LOSS_SLACK:
-        return f"the value loss stayed at {candidate.value_loss_ratio:.0%} of the original's"
-    return None
-
-
-def _return_ratio(before: Evaluation, after: Evaluation) -> float:
-    """Below 1 is worse, for a negative return too."""
-    return 1 + (after.mean_return - before.mean_return) / max(abs(before.mean_return), 1e-9)
-
-
-def _named(layers: list[int]) -> str:
+def named(layers: list[int]) -> str:
     return "-".join(map(str, layers))

@@ -1,7 +1,5 @@
 """Removing whole hidden units, so that the matrices shrink. Zeroed weights would buy no speed."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
@@ -9,16 +7,22 @@ from sim_train.networks import Mlp
 from sim_train.threads import torch_threads
 
 _RIDGE = 1e-6
+_CUT_SAMPLES = 20_000
+
+
+def capped(network: Mlp, cap: int) -> list[int]:
+    """Equal layers do the most with their weights, so the widest lose most."""
+    return [min(width, cap) for width in network.hidden]
 
 
 @torch.no_grad()
-def cut(network: Mlp, widths: Sequence[int], inputs: Tensor) -> None:
-    """Keep in each layer the units that best explain what the next layer receives on `inputs`.
+def cut(network: Mlp, cap: int, inputs: Tensor) -> None:
+    """Keep in each layer the `cap` units that best explain what the next layer receives on `inputs`.
 
     The next layer is refitted by least squares, which hands a removed unit's work to those that resemble it.
     """
-    layers = network.linears
-    original = kept = network.normaliser(inputs)
+    layers, widths = network.linears, capped(network, cap)
+    original = kept = network.normaliser(inputs[:: max(1, len(inputs) // _CUT_SAMPLES)])
     weight, bias = layers[0].weight, layers[0].bias
     smaller = []
     for layer, following, width in zip(layers[:-1], layers[1:], widths, strict=True):

@@ -1,11 +1,8 @@
 """Reach a target with the tool. With a force sensor, the target is on a table, to be pressed on."""
 
-import torch
 from torch import Tensor
 
-from firmware_bridge.errors import InputError
 from firmware_bridge.schema import NonNegative, Positive
-from sim_train.kinematics import Kinematics
 from sim_train.robot_file import Robot
 from sim_train.tasks import (
     History,
@@ -15,7 +12,6 @@ from sim_train.tasks import (
     Result,
     Reward,
     Scene,
-    Start,
     Step,
     Task,
     TaskSettings,
@@ -39,29 +35,28 @@ class ArmSettings(TaskSettings):
 class Arm(Task[ArmSettings]):
     Settings = ArmSettings
     recipe = {
-        "steps": 3_000_000,
-        "horizon": 24,
-        "discount": 0.95,
-        "gae_lambda": 0.9,
+        "steps": 1_500_000,
+        "horizon": 8,
+        "epochs": 2,
+        "minibatches": 16,
+        "learning_rate": 1.5e-3,
+        "discount": 0.9,
+        "gae_lambda": 0.6,
         "initial_std": 0.2,
         "entropy_bonus": 0.0,
+        "kl_limit": 0.1,
     }
 
     def __init__(self, robot: Robot, settings: ArmSettings) -> None:
         super().__init__(robot, settings)
         spec = robot.spec
-        if spec.tool is None:
-            raise InputError(
-                f'{spec.name} needs its tool point. Add its site to the robot file: tool = "name"'
-            )
-        self._tool = Kinematics(spec, robot.mjcf, [spec.tool])
-        self._home = torch.tensor([joint.home for joint in spec.joints.values()])
+        self._tool = self.tool()
         self._presses = any(sensor.kind == "force" for sensor in spec.sensors.values())
         self._sensor = self.sensor("force") if self._presses else ""
 
     def scene(self) -> Scene:
         spec, settings = self.robot.spec, self.settings
-        centre = self._tool.position(self._home[None])[0, 0].tolist()
+        centre = self._tool.position(self.home[None])[0, 0].tolist()
         goals = {
             axis: (at - reach, at + reach)
             for axis, at, reach in zip("xyz", centre, settings.spread, strict=True)
@@ -70,9 +65,7 @@ class Arm(Task[ArmSettings]):
             robot=spec,
             mjcf=self.robot.mjcf,
             episode=settings.episode,
-            start=Start(
-                position={name: (each.home - 0.03, each.home + 0.03) for name, each in spec.joints.items()}
-            ),
+            start=self.near_home(0.03),
             goals=goals | ({"z": (settings.surface, settings.surface)} if self._presses else {}),
             probes={"impact": Probe(kind="peak_force", site=spec.sensors[self._sensor].site)}
             if self._presses
@@ -81,7 +74,7 @@ class Arm(Task[ArmSettings]):
 
     def observations(self) -> dict[str, Observed]:
         terms = {
-            "joint_pos": Observed(lambda step: step["joint_pos"] - self._home),
+            "joint_pos": Observed(lambda step: step["joint_pos"] - self.home),
             "joint_vel": Observed(lambda step: step["joint_vel"]),
             "last_action": Observed(lambda step: step.action),
             "target": Observed(lambda step: step.goal),
@@ -96,7 +89,7 @@ class Arm(Task[ArmSettings]):
             "near": Reward(1.0, lambda step: 1 - (step.once(self.distance) / 0.1).tanh()),
             "on_target": Reward(1.0, lambda step: 1 - (step.once(self.distance) / 0.02).tanh()),
             "speed": Reward(-0.02, lambda step: step["joint_vel"].square().sum(1)),
-            "roughness": Reward(-0.1, lambda step: (step.action - step.previous_action).square().sum(1)),
+            "roughness": Reward(-0.1, Step.roughness),
         }
         if self._presses:
             terms |= {"press": Reward(2.0, self.press), "overload": Reward(-1.0, self.overload, event=True)}
@@ -133,8 +126,12 @@ class Arm(Task[ArmSettings]):
         return (self.force(step) - self.settings.force).abs()
 
     def press(self, step: Step) -> Tensor:
-        """From the force as measured, spikes and all: 0 in the air, and 1 at the wanted force."""
-        return 1 - (step.measured(self._sensor).norm(dim=1) / self.settings.force - 1).abs()
+        """From the force as measured, spikes and all: 0 in the air, and 1 at the wanted force on the target.
+
+        It fades away from the target, or the arm would learn to press wherever it first touches.
+        """
+        match = 1 - (step.measured(self._sensor).norm(dim=1) / self.settings.force - 1).abs()
+        return match * (1 - (step.once(self.distance) / 0.1).tanh())
 
     def overload(self, step: Step) -> Tensor:
         """Rises from 0 at two thirds of the force allowed, to 2 at all of it."""

@@ -39,12 +39,16 @@ class CartpoleSettings(TaskSettings):
 class Cartpole(Task[CartpoleSettings]):
     Settings = CartpoleSettings
     recipe = {
-        "steps": 1_500_000,
-        "robots": 256,
-        "horizon": 64,
+        "steps": 1_000_000,
+        "horizon": 16,
+        "epochs": 2,
+        "minibatches": 16,
+        "learning_rate": 4e-3,
         "discount": 0.98,
+        "gae_lambda": 0.9,
         "initial_std": 1.0,
-        "entropy_bonus": 0.005,
+        "entropy_bonus": 0.01,
+        "kl_limit": 0.1,
     }
 
     def __init__(self, robot: Robot, settings: CartpoleSettings) -> None:
@@ -95,7 +99,7 @@ class Cartpole(Task[CartpoleSettings]):
             "off_centre": Reward(-0.2, lambda step: self.offset(step).square()),
             "spin": Reward(-0.001, lambda step: step.velocity(self.settings.pole).square()),
             "effort": Reward(-0.02, lambda step: step.action.square().sum(1)),
-            "roughness": Reward(-0.05, lambda step: (step.action - step.previous_action).square().sum(1)),
+            "roughness": Reward(-0.05, Step.roughness),
         }
 
     def results(self) -> dict[str, Result]:

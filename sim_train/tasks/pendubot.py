@@ -5,9 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from firmware_bridge.errors import InputError
 from firmware_bridge.schema import NonNegative, Positive
-from sim_train.kinematics import Kinematics
 from sim_train.robot_file import Robot
 from sim_train.tasks import (
     History,
@@ -38,9 +36,7 @@ class Pendubot(Task[PendubotSettings]):
     def __init__(self, robot: Robot, settings: PendubotSettings) -> None:
         super().__init__(robot, settings)
         spec = robot.spec
-        if spec.tool is None:
-            raise InputError(f'{spec.name} needs its tip. Add its site to the robot file: tool = "name"')
-        self._tip = Kinematics(spec, robot.mjcf, [spec.tool])
+        self._tip = self.tool()
         self._hanging = {name: joint.home for name, joint in spec.joints.items()}
         self._first = next(iter(spec.joints))
         self._upright = self._hanging | {self._first: self._hanging[self._first] + math.pi}
@@ -56,7 +52,7 @@ class Pendubot(Task[PendubotSettings]):
             robot=self.robot.spec,
             mjcf=self.robot.mjcf,
             episode=self.settings.episode,
-            start=Start(position=around(self._hanging, 0.05)),
+            start=self.near_home(0.05),
             # Starting near the top teaches the catch, which a swing finds too seldom.
             practice=Start(position=around(self._upright, 0.3), velocity=around(at_rest, 0.5)),
             practice_share=0.5,
@@ -81,7 +77,7 @@ class Pendubot(Task[PendubotSettings]):
             "balanced": Reward(0.6, self.balanced),
             "spin": Reward(-0.0005, lambda step: step["joint_vel"].square().sum(1)),
             "effort": Reward(-0.05, lambda step: step.action.square().sum(1)),
-            "roughness": Reward(-0.1, lambda step: (step.action - step.previous_action).square().sum(1)),
+            "roughness": Reward(-0.1, Step.roughness),
         }
 
     def results(self) -> dict[str, Result]:

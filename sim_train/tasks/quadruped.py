@@ -19,7 +19,6 @@ from sim_train.tasks import (
     Result,
     Reward,
     Scene,
-    Start,
     Step,
     Task,
     TaskSettings,
@@ -43,15 +42,16 @@ class QuadrupedSettings(TaskSettings):
 class Quadruped(Task[QuadrupedSettings]):
     Settings = QuadrupedSettings
     recipe = {
-        "steps": 6_000_000,
+        "steps": 2_000_000,
         "robots": 512,
-        "horizon": 24,
-        "epochs": 3,
-        "minibatches": 12,
+        "horizon": 8,
+        "epochs": 2,
         "learning_rate": 1.5e-3,
-        "discount": 0.97,
-        "initial_std": 0.5,
-        "kl_limit": 0.05,
+        "discount": 0.96,
+        "gae_lambda": 0.7,
+        "initial_std": 0.4,
+        "entropy_bonus": 0.004,
+        "kl_limit": 0.1,
         "actor": (128, 128),
         "critic": (128, 128),
         "monitor": (128, 64),
@@ -69,8 +69,7 @@ class Quadruped(Task[QuadrupedSettings]):
             )
         self._orientation, self._gyro = self.sensor("orientation"), self.sensor("gyro")
         self._velocity = next(iter(spec.estimators), "base_velocity")
-        self._home = torch.tensor([joint.home for joint in spec.joints.values()])
-        feet = Kinematics(spec, robot.mjcf, spec.feet).position(self._home[None])[0]
+        feet = Kinematics(spec, robot.mjcf, spec.feet).position(self.home[None])[0]
         self._height = standing_height(spec, robot.mjcf)
         self._foot_rest = self._height + feet[:, 2]
         # Diagonal feet swing together, and a biped's in turn.
@@ -91,9 +90,7 @@ class Quadruped(Task[QuadrupedSettings]):
             mjcf=self.robot.mjcf,
             episode=settings.episode,
             timestep=settings.timestep,
-            start=Start(
-                position={name: (each.home - 0.04, each.home + 0.04) for name, each in spec.joints.items()}
-            ),
+            start=self.near_home(0.04),
             goals={name: (-limit, limit) for name, limit in limits.items()},
             pushes=Pushes(interval=3.0, base=settings.push),
             probes={name: probe for name, probe in probes.items() if name not in spec.sensors},
@@ -104,7 +101,7 @@ class Quadruped(Task[QuadrupedSettings]):
             "gyro": Observed(lambda step: step[self._gyro]),
             "gravity": Observed(self.gravity),
             "command": Observed(lambda step: step.goal),
-            "joint_pos": Observed(lambda step: step["joint_pos"] - self._home),
+            "joint_pos": Observed(lambda step: step["joint_pos"] - self.home),
             "joint_vel": Observed(lambda step: step["joint_vel"]),
             "last_action": Observed(lambda step: step.action),
             "clock_sin": Observed(lambda step: (math.tau * step.phase).sin()),
@@ -120,8 +117,8 @@ class Quadruped(Task[QuadrupedSettings]):
             "bounce": Reward(-0.5, lambda step: step[self._velocity][:, 2].square()),
             "wobble": Reward(-0.03, lambda step: step[self._gyro][:, :2].square().sum(1)),
             "tilt": Reward(-5.0, lambda step: step.once(self.gravity)[:, :2].square().sum(1)),
-            "pose": Reward(-0.1, lambda step: (step["joint_pos"] - self._home).square().sum(1)),
-            "roughness": Reward(-0.01, lambda step: (step.action - step.previous_action).square().sum(1)),
+            "pose": Reward(-0.1, lambda step: (step["joint_pos"] - self.home).square().sum(1)),
+            "roughness": Reward(-0.01, Step.roughness),
         }
 
     def results(self) -> dict[str, Result]:

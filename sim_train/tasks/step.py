@@ -73,6 +73,10 @@ class Step:
         """The action before the last. For rewards and results only."""
         return self["previous_action"]
 
+    def roughness(self) -> Tensor:
+        """(robots,): the squared change of the action. For rewards and results only."""
+        return (self.action - self.previous_action).square().sum(1)
+
     def _column(self, name: str, joint: str) -> Tensor:
         if joint not in self._joints:
             raise InputError(unknown("joint", joint, self._joints))

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
+import torch
 from pydantic import Field
 
 from deploy.contract import Metric
 from firmware_bridge.errors import InputError
 from firmware_bridge.schema import Positive, Schema
 from firmware_bridge.spec import SensorKind
+from sim_train.kinematics import Kinematics
 from sim_train.robot_file import Robot
-from sim_train.scene import Scene
+from sim_train.scene import Scene, Start
 from sim_train.tasks.step import Term
 
 History = Annotated[int, Field(ge=1, le=100)]
@@ -60,6 +62,7 @@ class Task(ABC, Generic[SettingsT]):
 
     def __init__(self, robot: Robot, settings: SettingsT) -> None:
         self.robot, self.settings = robot, settings
+        self.home = torch.tensor([joint.home for joint in robot.spec.joints.values()])
 
     @abstractmethod
     def scene(self) -> Scene:
@@ -80,6 +83,19 @@ class Task(ABC, Generic[SettingsT]):
     def failures(self) -> dict[str, Term]:
         """Conditions that end an episode, beyond the robot's own limits."""
         return {}
+
+    def near_home(self, reach: float) -> Start:
+        joints = self.robot.spec.joints
+        return Start(position={name: (each.home - reach, each.home + reach) for name, each in joints.items()})
+
+    def tool(self) -> Kinematics:
+        """Of the robot's tool point."""
+        spec = self.robot.spec
+        if spec.tool is None:
+            raise InputError(
+                f'{spec.name} needs its tool point. Add its site to the robot file: tool = "name"'
+            )
+        return Kinematics(spec, self.robot.mjcf, [spec.tool])
 
     def sensor(self, kind: SensorKind) -> str:
         """The name of the robot's first sensor of this kind."""

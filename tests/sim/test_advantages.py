@@ -39,13 +39,32 @@ def test_a_spike_is_removed_before_it_is_smeared(kind, place):
     torch.testing.assert_close(estimate(experience(reward), 0.99, 0.95, kind)[0], clean)
 
 
+def test_only_a_filter_ahead_of_gae_sees_a_spike():
+    reward = [0.0] * 32
+    reward[20] = 20
+    left = {
+        place: estimate(experience(reward), 0.99, 0.95, "median", place)[0].abs().sum()
+        for place in ("rewards", "residuals", "advantages")
+    }
+    unfiltered = estimate(experience(reward), 0.99, 0.95, "none")[0].abs().sum()
+    assert left["rewards"] == left["residuals"] == 0 and left["advantages"] > 0.9 * unfiltered
+
+
+def test_filtering_the_rewards_leaves_a_jump_of_the_value_alone():
+    steps = experience([1.0] * 32, [10] * 16 + [0] * 17)
+    plain = estimate(steps, 1.0, 0.0, "none")[0]
+    assert estimate(steps, 1.0, 0.0, "median", "rewards")[0].equal(plain)
+    assert not estimate(steps, 1.0, 0.0, "median", "residuals")[0].equal(plain)
+
+
+@pytest.mark.parametrize("place", ["rewards", "residuals", "advantages"])
 @pytest.mark.parametrize("kind", ["hampel", "median"])
-def test_events_and_falls_pass_untouched(kind):
+def test_events_and_falls_pass_untouched(kind, place):
     reward, event = [0.0] * 32, [0.0] * 32
     reward[10] = event[10] = 5.0
     reward[20] = -7.0
     steps = experience(reward, event=event, terminated=[20], dead=[21])
-    assert estimate(steps, 0.99, 0.0, kind)[0][:, 0].tolist() == reward
+    assert estimate(steps, 0.99, 0.0, kind, place)[0][:, 0].tolist() == reward
 
 
 def test_a_window_never_crosses_an_episode_boundary():

@@ -36,7 +36,7 @@ needs_data = pytest.mark.skipif(not DATA, reason="DRIFTGATE_DATA is not set")
 )
 def test_a_task_trains_logs_its_terms_and_exports_graphs_that_equal_torch(task):
     agent = Agent(load_task(task, TINY))
-    values = Learner(agent, 0, symmetry=agent.make_symmetric()).iterate(1e-3, 1.0)
+    values = Learner(agent, 0, symmetry=agent.make_symmetric()).iterate(learning_rate=1e-3)
     assert {f"reward/{name}" for name in agent.scorer.reward_terms} < set(values)
     assert all(map(math.isfinite, values.values()))
     subject = Subject.of_agent(agent)
@@ -139,7 +139,7 @@ def test_a_trained_actor_is_its_own_mirror_image(order):
     agent = Agent(load_task("quadruped", [*TINY, "settings.history=2", f"settings.history_order={order}"]))
     learner = Learner(agent, 0, symmetry=agent.make_symmetric())
     for _ in range(3):
-        learner.iterate(3e-3, 1.0)
+        learner.iterate(learning_rate=3e-3)
 
     def legs(values):  # written out: swap left and right, and reverse the hips
         return (values.reshape(-1, 2, 2, 3).flip(2) * torch.tensor([-1.0, 1, 1])).flatten(1)
@@ -198,4 +198,4 @@ def test_the_quadruped_class_serves_a_robot_of_other_proportions(tmp_path):
     (tmp_path / "task.toml").write_text('robot = "robot.toml"\ntask = "quadruped"')
     agent = Agent(load_task(tmp_path / "task.toml", TINY))
     assert Model(agent.scene).home[2] == pytest.approx(0.6 * math.cos(0.8) + 0.022 + 0.01, abs=1e-3)
-    assert Learner(agent, 0, symmetry=agent.make_symmetric()).iterate(1e-3, 1.0)["reward/gait"] > 0.1
+    assert Learner(agent, 0, symmetry=agent.make_symmetric()).iterate(learning_rate=1e-3)["reward/gait"] > 0.1

@@ -29,10 +29,11 @@ def test_ppo_learns_to_balance():
         "settings.hold=1",
     ]
     small = ["robots=128", "horizon=32", "actor=[32]", "critic=[32]", "minibatches=4", "initial_std=0.4"]
+    small += ["epochs=5"]
     agent = Agent(load_task("cartpole", [*balance, *small, "robot.joints.pole.home=0"]))
     before, learner = evaluate(Subject.of_agent(agent), 50), Learner(agent, 0)
     for _ in range(40):
-        learner.iterate(3e-3, 1.0)
+        learner.iterate(learning_rate=3e-3)
     assert before.success_rate < 0.1 and evaluate(Subject.of_agent(agent), 50).success_rate > 0.8
 
 
@@ -42,7 +43,7 @@ def test_the_critics_weight_changes_how_far_it_moves():
         agent = Agent(load_task("cartpole", QUICK))
         layer = agent.critic.network.linears[0].weight
         before = layer.clone()
-        Learner(agent, 0).iterate(1e-4, vf_coef)
+        Learner(agent, 0).iterate(learning_rate=1e-4, vf_coef=vf_coef)
         moved.append((layer - before).norm().item())
     assert moved[0] / moved[1] == pytest.approx(10, rel=0.2)
 
@@ -59,7 +60,7 @@ def test_a_policy_that_changed_between_rollout_and_update_is_caught(monkeypatch)
 
     monkeypatch.setattr(learner, "collect", collect_then_change)
     with pytest.raises(CheckFailed, match="Log-probabilities"):
-        learner.iterate(1e-3, 1.0)
+        learner.iterate(learning_rate=1e-3)
 
 
 def test_the_same_seed_gives_the_same_weights(quick_run, tmp_path):

@@ -11,6 +11,7 @@ from sim_train import plant as plant_module
 from sim_train.agent import Agent
 from sim_train.device import Device
 from sim_train.env import Env
+from sim_train.learning import optimiser
 from sim_train.learning.learner import Learner
 from sim_train.learning.ppo import Ppo
 from sim_train.learning.rollout import Collector
@@ -68,7 +69,7 @@ def test_the_rollout_on_warp_never_touches_the_host_and_the_learner_learns_from_
     with NoHost():
         rollout = learner.collect()
     assert rollout.live.any(0).all() and not rollout.live.all()  # robots were reset under their mask
-    assert learner.iterate(1e-3, 1.0)["loss/value"] > 0
+    assert learner.iterate(learning_rate=1e-3)["loss/value"] > 0
     assert not agent.policy.network.linears[0].weight.equal(before)
 
 
@@ -81,13 +82,20 @@ class Motionless:
         self.configure = self.place = self.push = self.step = lambda *_: None
 
 
-@pytest.mark.parametrize("task", ["cartpole", "quadruped"])
-def test_rollout_and_update_run_wholly_on_another_device(task, monkeypatch):
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("quadruped", []),
+        ("cartpole", ["algorithm=reinforce", "median_on=advantages"]),
+        ("cartpole", ["adapter_rank=2", "critic_dropout=0.3", "value_loss=huber", "target_critic=copy"]),
+    ],
+)
+def test_rollout_and_update_run_wholly_on_another_device(task, options, monkeypatch):
     """torch's meta device has no values to read, and refuses to mix with the CPU's tensors."""
-    agent = Agent(load_task(task, TINY))
+    agent = Agent(load_task(task, [*TINY, *options]))
     symmetry = agent.make_symmetric()
     monkeypatch.setattr(plant_module, "open_physics", Motionless)
-    monkeypatch.setattr(torch.optim, "Adam", Mock())  # it has no kernel there
+    monkeypatch.setattr(optimiser, "adam", Mock())  # it has no kernel there
     with torch.device("meta"):
         working = Agent(agent.setup)
         env, policy = working.training_env(0, "warp"), working.policy

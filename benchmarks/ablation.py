@@ -1,0 +1,41 @@
+"""Each option of the learner by itself, on clean rewards. `spikes.py` has the filter's."""
+
+from harness import Benchmark
+from trials import Trial, interval, repeat, trial_parser
+
+OPTIONS = (
+    (),
+    ("algorithm=a2c",),
+    ("algorithm=reinforce",),
+    ("clip_range=0.4", "final_clip_range=0.1"),
+    ("gae_lambda=auto",),
+    ("entropy_bonus=0",),
+    ("kl_limit=0.01",),
+    ("value_loss=mse",),
+    ("value_loss=huber",),
+    ("interval_from=0.7",),
+    ("adapter_rank=8",),
+    ("critic_dropout=0.3",),
+    ("target_critic=average",),
+    ("target_critic=copy",),
+    ("final_vf_coef=1",),
+    ("vf_schedule=plateau",),
+    ("freeze_critic=true",),
+)
+
+
+def main() -> None:
+    parser = trial_parser(__doc__)
+    parser.add_argument("--task", default="cartpole")
+    parser.add_argument("--seeds", type=int, default=5, help="how many")
+    benchmark = Benchmark("ablation", parser)
+    trials = {" ".join(each) or "defaults": Trial(benchmark.options.task, each) for each in OPTIONS}
+    table = repeat(benchmark, trials, benchmark.options.seeds)
+    for row in table.values():
+        pairs = zip(row["runs"], table["defaults"]["runs"], strict=True)
+        row["gain"] = interval([ours["return"] - theirs["return"] for ours, theirs in pairs])  # seed by seed
+    benchmark.finish(table)
+
+
+if __name__ == "__main__":
+    main()

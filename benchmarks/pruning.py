@@ -1,0 +1,76 @@
+"""Pruning a large quadruped, beside a small network trained from scratch for the same total time."""
+
+import argparse
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness import Benchmark
+
+from sim_train.agent import Agent
+from sim_train.evaluate import evaluate
+from sim_train.learning.learner import Learner
+from sim_train.pruning.goal import Goal
+from sim_train.pruning.pruned_run import prune
+from sim_train.run import Run
+from sim_train.subject import Subject
+from sim_train.task_file import load_task
+from sim_train.training import train
+
+LARGE = [f"{network}=[512,256,128]" for network in ("actor", "critic", "monitor")]
+LARGE += ["learning_rate=7e-4", "evaluations=2"]  # wider layers move further in a step
+EPISODES, SCORING_SEED = 512, 1000
+
+
+def train_large(task: str, assignments: list[str], run: Path) -> float:
+    """Times are of the processor, so that a busy machine favours neither side."""
+    began = time.process_time()
+    train(load_task(task, [*LARGE, *assignments]), run, overwrite=True)
+    return time.process_time() - began
+
+
+def prune_it(run: Path, out: Path, size: float | None) -> dict[str, Any]:
+    began = time.process_time()
+    return asdict(prune(run, out, Goal(size), overwrite=True)) | {"seconds": time.process_time() - began}
+
+
+def from_scratch(task: str, layers: dict[str, list[int]], seconds: float) -> dict[str, Any]:
+    agent = Agent(load_task(task, [f"{name}={each}" for name, each in layers.items()]))
+    learner, began, updates = Learner(agent, 0, symmetry=agent.make_symmetric()), time.process_time(), 0
+    while (share := (time.process_time() - began) / seconds) < 1:
+        learner.iterate(share)
+        updates += 1
+    return score(agent) | {"steps": updates * agent.setup.train.rollout_size}
+
+
+def score(agent: Agent) -> dict[str, Any]:
+    result = evaluate(Subject.of_agent(agent), EPISODES, SCORING_SEED)
+    return {"success_rate": result.success_rate, "mean_return": result.mean_return}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--task", default="quadruped")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for the large one")
+    parser.add_argument("--size", type=float, help="a target for prune, in place of the smallest")
+    benchmark = Benchmark("pruning", parser)
+    options, large, small = benchmark.options, benchmark.folder / "large", benchmark.folder / "pruned"
+    training = benchmark.step("train", partial(train_large, options.task, options.set, large))
+    pruning = benchmark.step("prune", partial(prune_it, large, small, options.size))
+    scores = {
+        run.name: benchmark.step(f"score {run.name}", lambda run=run: score(Run(run).agent()))
+        for run in (large, small)
+    }
+    scores["from_scratch"] = benchmark.step(
+        "from scratch", partial(from_scratch, options.task, pruning["layers"], training + pruning["seconds"])
+    )
+    speedups = {
+        f"{name.removesuffix('s')}_speedup": each["speedup"] for name, each in pruning["latency"].items()
+    }
+    benchmark.finish(speedups | pruning | {"training_seconds": training, "scores": scores})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Trainings that differ in a few settings, repeated over seeds, and their means with intervals."""
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean, stdev
+from typing import Any
+
+import torch
+from harness import Benchmark
+from scipy import stats
+
+from sim_train.agent import Agent
+from sim_train.evaluate import evaluate
+from sim_train.health.findings import examine
+from sim_train.learning.learner import Learner
+from sim_train.learning.rollout import Rollout
+from sim_train.seeds import stream
+from sim_train.subject import Subject
+from sim_train.task_file import load_task
+
+EPISODES = 128
+SPIKE_SHARE, SPIKE_SIZE = 0.02, 20.0
+PLAIN = ("median_filter=none", "value_loss=mse")
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: str
+    settings: tuple[str, ...] = ()
+    spiked: bool = False  # the rewards that it learns from, and never those that score it
+
+    def run(self, seed: int) -> dict[str, Any]:
+        """Scores the last weights, so that no choice of checkpoint hides a collapse."""
+        agent = Agent(load_task(self.task, self.settings), stream(seed, "weights"))
+        learner = Learner(agent, stream(seed, "rollouts"), symmetry=agent.make_symmetric())
+        if self.spiked:
+            collect, generator = learner.collect, torch.Generator().manual_seed(stream(seed, "spikes"))
+            learner.collect = lambda: _spike(collect(), generator)
+        train = agent.setup.train
+        rows = [
+            learner.iterate(done / train.iterations) | {"steps": (done + 1) * train.rollout_size}
+            for done in range(train.iterations)
+        ]
+        result = evaluate(Subject.of_agent(agent), EPISODES, stream(seed, "final"))
+        rows[-1]["eval/success_rate"] = result.success_rate
+        return {
+            "return": result.mean_return,
+            "success": result.success_rate,
+            "findings": {each.kind: each.settings for each in examine(rows, train)},
+            "last_vf_coef": rows[-1]["schedule/vf_coef"],
+        }
+
+
+def _spike(rollout: Rollout, generator: torch.Generator) -> Rollout:
+    hit, sign = torch.rand(2, *rollout.live.shape, generator=generator)
+    rollout.terms[..., 0] += (hit < SPIKE_SHARE) * torch.where(sign < 0.5, -SPIKE_SIZE, SPIKE_SIZE)
+    return rollout
+
+
+def trial_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="trainings at once")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for every training")
+    return parser
+
+
+def repeat(benchmark: Benchmark, trials: Mapping[str, Trial], seeds: int) -> dict[str, dict[str, Any]]:
+    """Each trial on seeds 0, 1, 2 and so on. Equal trials share their runs."""
+    shared = tuple(benchmark.options.set)
+    trials = {name: Trial(each.task, shared + each.settings, each.spiked) for name, each in trials.items()}
+    runs = benchmark.steps(
+        {f"{each} {seed}": partial(each.run, seed) for each in trials.values() for seed in range(seeds)}
+    )
+    table = {}
+    for name, each in trials.items():
+        own = [runs[f"{each} {seed}"] for seed in range(seeds)]
+        table[name] = {key: interval([run[key] for run in own]) for key in ("return", "success")} | {
+            "runs": own
+        }
+    return table
+
+
+def interval(values: Sequence[float]) -> dict[str, float]:
+    """The mean, and half the width of Student's 95% interval for it."""
+    reach = stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
+    return {"mean": fmean(values), "plus_or_minus": float(reach)}

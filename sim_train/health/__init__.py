@@ -1,0 +1,1 @@
+"""Reading a training's health from its log."""

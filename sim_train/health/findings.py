@@ -1,0 +1,103 @@
+"""What went wrong in a training, where, and the settings that treat it."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sim_train.health import signs
+from sim_train.health.curves import Curves
+from sim_train.learning.log import Row
+from sim_train.learning.settings import TrainSettings
+
+LEAST_UPDATES = 8  # in a stretch
+_STRETCHES = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    title: str
+    evidence: str
+    steps: tuple[int, int]  # the stretch that shows it
+    settings: list[str]  # KEY=VALUE
+    remedy: str  # those, as flags
+
+    def __str__(self) -> str:
+        return f"{self.title}, by {self.steps[1]:,} steps. {self.evidence} Try: {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Pathology:
+    title: str
+    sign: Callable[[Curves, Curves], str | None]
+    remedy: Callable[[TrainSettings], dict[str, object]]
+    curves: tuple[str, ...]  # those that show it
+    lasting: bool = True  # it counts only while it goes on, since healthy training passes through it
+
+
+def _slower(settings: TrainSettings) -> dict[str, object]:
+    return {"learning_rate": f"{min(settings.learning_rate / 3, 3e-3):.1g}"}
+
+
+def _limited(settings: TrainSettings) -> dict[str, object]:
+    return {"kl_limit": 0.03} if settings.kl_limit > 0.03 else {}
+
+
+PATHOLOGIES = {
+    "critic_overfits": Pathology(
+        "The critic overfits",
+        signs.overfitting,
+        lambda settings: (
+            {"critic_dropout": 0.3, "vf_coef": 0.2, "final_vf_coef": 0.2, "value_loss": "huber"}
+            | ({"interval_from": 0} if settings.interval_from else {})
+        ),
+        ("critic/held_out_error", "critic/training_error"),
+    ),
+    "losses_resonate": Pathology(
+        "The losses resonate",
+        signs.resonance,
+        lambda settings: {"gae_lambda": "auto"},
+        ("loss/policy", "loss/value"),
+    ),
+    "policy_gave_up": Pathology(
+        "The policy gave up",
+        signs.giving_up,
+        lambda settings: (
+            {"entropy_bonus": f"{max(0.01, 3 * settings.entropy_bonus):.2g}"} | _limited(settings)
+        ),
+        ("policy/std", "rollout/reward"),
+    ),
+    "value_collapse": Pathology(
+        "The values collapsed",
+        signs.value_collapse,
+        lambda settings: (
+            _slower(settings)
+            | {"critic": str([min(max(64, 2 * max(settings.critic)), 4096)] * 2).replace(" ", "")}
+        ),
+        ("critic/value_spread",),
+    ),
+    "gradient_blow_up": Pathology(
+        "The policy's gradient blew up",
+        signs.gradient_blow_up,
+        lambda settings: _slower(settings) | _limited(settings),
+        ("gradient/policy",),
+        lasting=False,
+    ),
+}
+
+
+def examine(rows: Sequence[Row], settings: TrainSettings) -> list[Finding]:
+    """The training so far, in up to ten stretches. The first is only there to compare with."""
+    curves, count = Curves(rows), min(_STRETCHES, len(rows) // LEAST_UPDATES)
+    stretches = list(pairwise(len(rows) * k // count for k in range(1, count + 1)))
+    findings = []
+    for kind, pathology in PATHOLOGIES.items():
+        for start, stop in stretches[-1:] if pathology.lasting else stretches:
+            if evidence := pathology.sign(curves.part(0, start), curves.part(start, stop)):
+                lines = [f"{key}={value}" for key, value in pathology.remedy(settings).items()]
+                remedy = " ".join(f"--set {shlex.quote(line)}" for line in lines)
+                steps = (rows[start]["steps"], rows[stop - 1]["steps"])
+                findings.append(Finding(kind, pathology.title, evidence, steps, lines, remedy))
+                break
+    return findings

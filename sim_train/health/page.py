@@ -1,0 +1,68 @@
+"""A run's page: its findings, its physical results, and the curves that explain them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import write_atomically
+from sim_train.health import plots
+from sim_train.health.curves import Curves
+from sim_train.health.findings import LEAST_UPDATES, PATHOLOGIES, Finding, examine
+from sim_train.learning.log import read_log
+from sim_train.pages import templates
+from sim_train.run import METRICS, PAGE, Run
+
+_CHARTS = {
+    "Policy loss": ("loss/policy",),
+    "Value loss": ("loss/value",),
+    "Gradient norms, before clipping": ("gradient/policy", "gradient/value"),
+    "Critic error, in units of the returns' variance": ("critic/held_out_error", "critic/training_error"),
+    "Entropy": ("policy/entropy",),
+    "KL divergence of an update": ("policy/kl",),
+    "Reward of a step, while exploring": ("rollout/reward",),
+    "Schedule": ("schedule/vf_coef", "schedule/clip_range", "schedule/gae_lambda"),
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]
+    updates: int
+    note: str  # what to make of having no findings
+    page: str
+
+
+def diagnose(run: Run, page: Path | None = None) -> Diagnosis:
+    """Also works while the run is still training. Writes the page, by default into the run."""
+    if run.record.pruning:
+        raise InputError(f"{run.path} is a pruned run, with no curves of its own. Diagnose its original.")
+    if not (rows := read_log(run)):
+        raise InputError(f"{run.path / METRICS} holds no update yet. Train for longer, or restore it.")
+    curves, findings, page = Curves(rows), examine(rows, run.setup.train), page or run.path / PAGE
+    note = f"Nothing wrong shows in {len(rows):,} updates."
+    if len(rows) < 2 * LEAST_UPDATES:
+        note = f"{len(rows)} updates are too few to judge, which takes {2 * LEAST_UPDATES}."
+
+    def chart(*names: str, marked: tuple[int, int] | None = None) -> str:
+        return plots.lines(curves, {name: _label(name, len(names) > 1) for name in names}, marked)
+
+    logged = set(curves.names(""))
+    charts = {title: chart(*names) for title, names in _CHARTS.items() if logged.intersection(names)}
+    text = (
+        templates("sim_train.health")
+        .get_template("page.html")
+        .render(
+            task=run.setup.name,
+            steps=rows[-1]["steps"],
+            note=note,
+            findings=[(each, chart(*PATHOLOGIES[each.kind].curves, marked=each.steps)) for each in findings],
+            results={_label(name, False).capitalize(): chart(name) for name in curves.names("eval/")},
+            charts=charts | {"Advantages, normalised": plots.advantages(curves)},
+        )
+    )
+    write_atomically(page, text.encode())
+    return Diagnosis(findings, len(rows), note, str(page))
+
+
+def _label(name: str, in_full: bool) -> str:
+    return (name if in_full else name.partition("/")[2]).replace("_", " ").replace("/", ": ")

@@ -1,0 +1,18 @@
+"""The policy's loss at each step. `log_ratio` is its log-probability now, minus that at the rollout."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip_range: Tensor | float) -> Tensor:
+    ratio = log_ratio.exp()
+    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)  # type: ignore[arg-type]
+    return -torch.minimum(ratio * advantage, clipped * advantage)
+
+
+def likelihood_loss(log_ratio: Tensor, advantage: Tensor, clip_range: Tensor | float) -> Tensor:
+    """The plain policy gradient. It holds only for the policy that acted, so it takes one pass."""
+    return -log_ratio * advantage
+
+
+OBJECTIVES = {"ppo": clipped_loss, "a2c": likelihood_loss, "reinforce": likelihood_loss}
