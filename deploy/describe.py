@@ -74,8 +74,9 @@ def _recording(recording: Recording) -> tuple[dict[str, Any], Rows]:
     )
     steps = sum(len(each.command) for each in recording.episodes)
     state = "complete" if recording.complete else recording.rig_fault or "stops early"
+    policy = f"policy {recording.bundle_digest[:12]}" if recording.bundle_digest else "no policy"
     rows = [
-        ("recording", f"of policy {recording.bundle_digest[:12]}, {state}"),
+        ("recording", f"of {policy}, {state}"),
         *rows,
         ("episodes", f"{ends or 'none'}; {steps / recording.robot.rate:g} s in all"),
         *((name, text) for name, text in recording.realness),

@@ -1,18 +1,35 @@
 """One episode: disarm, reset, arm, ramp, mark the start, run the policy, take the final reading, disarm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from deploy.contract import ScriptedEpisode
-from deploy.controller import Controller
+from deploy.controller import Decision
 from deploy.recorder import Recorder
 from deploy.robot import Robot
 from deploy.safety import SafetyLayer
 from deploy.topics import End
-from firmware_bridge.messages import State
+from firmware_bridge.messages import Floats, State
 
 # Brings the disarmed body to the start. The text is the limit fault that ended the last episode, if any.
 Reset = Callable[[ScriptedEpisode, SafetyLayer, str], None]
+
+
+class Pilot(Protocol):
+    """A bundle's `Controller`, or anything else that gives a command for each reading."""
+
+    explore: bool
+    engine_description: str
+    goal: Floats
+
+    def start(self, goal: Sequence[float]) -> None: ...
+
+    def decide(self, sensors: Mapping[str, Floats]) -> Decision: ...
+
+    def terminated(self, sensors: Mapping[str, Floats]) -> bool: ...
+
+    def advance(self, sent: Floats) -> None: ...
 
 
 @dataclass
@@ -25,7 +42,7 @@ class EpisodeResult:
 
 class EpisodeRunner:
     def __init__(
-        self, robot: Robot, safety: SafetyLayer, controller: Controller, recorder: Recorder, reset: Reset
+        self, robot: Robot, safety: SafetyLayer, controller: Pilot, recorder: Recorder, reset: Reset
     ) -> None:
         self._robot, self._safety, self._controller = robot, safety, controller
         self._recorder, self._reset = recorder, reset

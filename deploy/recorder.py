@@ -68,7 +68,8 @@ class Recorder:
 
     def finish(self, complete: bool, rig_fault: str | None = None) -> None:
         self._put(topics.LINK, {"counters": self._robot.counters})
-        self._put_record(topics.RUN_END, topics.RunEnd(complete=complete, rig_fault=rig_fault))
+        end = topics.RunEnd(complete=complete, rig_fault=rig_fault, timing=self._robot.timing)
+        self._put_record(topics.RUN_END, end)
         if self._sink:
             self._sink.close()
             if self._sink.error and complete:  # otherwise a more urgent error is on its way

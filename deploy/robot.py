@@ -1,13 +1,16 @@
 """What the control loop needs from a robot, and the one implementation: firmware on a serial link."""
 
-from pathlib import Path
 from typing import Protocol
 
+from firmware_bridge.calibration import Calibration
+from firmware_bridge.codec import Kind
+from firmware_bridge.errors import InputError
 from firmware_bridge.link import Link
 from firmware_bridge.messages import Floats, State
 from firmware_bridge.port import Clock, Port
 from firmware_bridge.schema import Schema
 from firmware_bridge.spec import RobotSpec
+from firmware_bridge.timing import Timing
 
 
 class Realness(Schema):
@@ -25,9 +28,14 @@ class Robot(Protocol):
 
     spec: RobotSpec
     simulated: bool
+    calibration: Calibration | None
+    patience_s: float  # for a request's effect to show
 
     @property
     def counters(self) -> dict[str, int]: ...
+
+    @property
+    def timing(self) -> Timing: ...
 
     def realness(self, engine: str) -> Realness: ...
 
@@ -37,32 +45,57 @@ class Robot(Protocol):
     def read(self) -> State:
         """Wait for the newest state that has not been read."""
 
-    def arm(self) -> None: ...
+    def arm(self, percent: int) -> None: ...
 
     def disarm(self) -> None: ...
 
+    def release(self) -> None:
+        """Disarm, and wait until the motors are limp."""
+
     def command(self, command: Floats) -> None:
         """A target in rad or a torque in N m for each of `spec.actuated`, by its mode."""
+
+    def command_torque(self, torque: Floats) -> None:
+        """In N m whatever the mode, with no gains."""
 
 
 class SerialRobot:
     def __init__(self, port: Port, spec: RobotSpec, clock: Clock) -> None:
         self.spec = spec
         self._port, self._clock = port, clock
-        self._link = Link(port, spec, clock)
-        self.simulated = self._link.device.simulated
+        self.link = Link(port, spec, clock)
+        self.simulated = self.link.device.simulated
+        self.patience_s = self.link.patience_s
+        self.calibration: Calibration | None = None
+
+    def calibrate(self, calibration: Calibration | None) -> None:
+        """A robot that has needed a calibration is not run without it."""
+        if calibration:
+            self.link.calibrate(calibration)
+        elif self.link.is_calibrated:
+            raise InputError(
+                "The device still has the calibration of an earlier run. Pass its file as --calibration, "
+                "or restart the device to run with none."
+            )
+        self.calibration = calibration
+
+    @property
+    def timing(self) -> Timing:
+        return self.link.timing.summary()
 
     @property
     def counters(self) -> dict[str, int]:
-        return self._link.counters
+        return self.link.counters
 
     def realness(self, engine: str) -> Realness:
-        board = self._link.device.board
-        is_pty = Path(self._port.path).resolve().parent == Path("/dev/pts")
+        board = self.link.device.board
+        physics, _, emulator = board.partition("; ")
+        core = f"the C core, {emulator or 'built for the host'}"
+        cable = "a pty" if self._port.is_pty else f"{self._port.path} at {self._port.baud} baud"
         return Realness(
-            physics=board if self.simulated else "real, as far as the device says",
-            firmware="the C core, built for the host" if self.simulated else f"the robot's own, on {board}",
-            link="pyserial on " + ("a pty" if is_pty else f"{self._port.path} at {self._port.baud} baud"),
+            physics=physics if self.simulated else "real, as far as the device says",
+            firmware=core if self.simulated else f"the robot's own, on {board}",
+            link=f"pyserial on {cable}",
             engine=engine,
             clock=self._clock.name,
         )
@@ -71,13 +104,19 @@ class SerialRobot:
         return self._clock.now()
 
     def read(self) -> State:
-        return self._link.next_state()
+        return self.link.next_state()
 
-    def arm(self) -> None:
-        self._link.send_arm()
+    def arm(self, percent: int) -> None:
+        self.link.send_arm(percent)
 
     def disarm(self) -> None:
-        self._link.send_disarm()
+        self.link.send_disarm()
+
+    def release(self) -> None:
+        self.link.release()
 
     def command(self, command: Floats) -> None:
-        self._link.send_command(command)
+        self.link.send_command(command)
+
+    def command_torque(self, torque: Floats) -> None:
+        self.link.send(Kind.COMMAND, self.link.layout.pack_torque(torque))

@@ -8,11 +8,10 @@ import numpy as np
 
 from deploy.robot import Robot
 from firmware_bridge.errors import RigFault
-from firmware_bridge.messages import FaultCause, Floats, Mode, State
+from firmware_bridge.messages import Floats, Mode, State
 from firmware_bridge.spec import RobotSpec
 
 QUATERNION_TOLERANCE = 0.1  # on its length
-SPARE_TIME_S = 1.0  # for a change of mode to show, beyond the longest delay that the firmware accepts
 
 
 class SafetyLayer:
@@ -27,17 +26,19 @@ class SafetyLayer:
         self._low, self._high = np.array([_limits(spec, name) for name in self._names], np.float32).T
         self._joints = [list(spec.joints).index(name) for name in self._names]
         self._is_position = np.array([spec.actuators[name].mode == "position" for name in self._names])
-        self._patience_s = 3 * spec.watchdog + SPARE_TIME_S
+        self._kp = np.array([spec.actuators[name].kp or math.inf for name in self._names], np.float32)
+        self._patience_s = robot.patience_s
         self._armed = False
         self._was_clamped = np.zeros(len(self._names), bool)
 
     def read(self) -> State:
-        """The newest state, fit to give to a policy. Its `fault`, while armed, can only be a limit."""
+        """The newest state, fit to give to a policy. Its `fault` can only be a limit."""
         self._check_interrupt()
         state = self._robot.read()
-        if self._armed and state.mode != Mode.ARMED and not state.fault.is_limit:
+        # A fault between two episodes counts too, or the next one would clear it and arm.
+        if (state.fault or (self._armed and state.mode != Mode.ARMED)) and not state.fault.is_limit:
             cause = state.fault_text or "it was disarmed from elsewhere"
-            raise RigFault(f"The firmware stopped the robot ({cause}). {_advice(state)}")
+            raise RigFault(f"The firmware stopped the robot ({cause}). {state.fault.advice}")
         self._check_sensors(state)
         return state
 
@@ -57,11 +58,18 @@ class SafetyLayer:
         self._was_clamped = clamped
         return sent
 
+    def send_torque(self, torque: Floats) -> None:
+        """With no gains, for a trial. The firmware holds it to the trial's percentage."""
+        self._robot.command_torque(torque)
+
     @contextlib.contextmanager
-    def armed(self) -> Iterator[State]:
-        """Arm and ramp, give the first state at full gain or at a limit fault, and always disarm after."""
+    def armed(self, percent: int = 100) -> Iterator[State]:
+        """Arm and ramp, give the first state at full gain or at a limit fault, and always disarm after.
+
+        Below 100 percent of the torque limits it is a trial, in which nothing holds the pose.
+        """
         try:
-            yield self._arm()
+            yield self._arm(percent)
         except BaseException:
             # If the link is dead, the watchdog does this job, and the first error is the one to report.
             with contextlib.suppress(RigFault):
@@ -75,15 +83,23 @@ class SafetyLayer:
         self._robot.disarm()
         first = state = self._robot.read()
         while not state.mode.can_arm:
+            state.refuse_emergency_stop()
             if state.time - first.time > self._patience_s:
                 raise RigFault("The device does not disarm. Cut the motors' power, and check the link to it.")
             self._robot.disarm()
             state = self._robot.read()
 
-    def _arm(self) -> State:
+    def release(self) -> None:
+        """Disarm, and end the safe state's torque. Something else must be holding the robot up."""
+        self._armed = False
+        self._robot.release()
+
+    def _arm(self, percent: int) -> State:
         first = state = self.read()
-        pose = np.clip(state.sensors["joint_pos"][self._joints], self._low, self._high)
-        hold = np.where(self._is_position, pose, np.float32(0))
+        pose = state.sensors["joint_pos"][self._joints]
+        if self._spec.safe_state == "hold":  # the target that goes on bearing the load
+            pose = pose + state.torque / self._kp
+        hold = np.where(self._is_position, np.clip(pose, self._low, self._high), np.float32(0))
         timeout_s = self._spec.ramp_ticks * self._spec.period + self._patience_s
         while not state.ramped and not state.fault.is_limit:
             if state.time - first.time > timeout_s:
@@ -92,9 +108,12 @@ class SafetyLayer:
                     f"{3 * self._spec.watchdog:g} s (three watchdog times) to arrive. Check the link's delay."
                 )
             if not self._armed:
-                self._robot.arm()
+                self._robot.arm(percent)
             # Sent before the arming shows, or a delayed link would starve the watchdog.
-            self.send(hold)
+            if percent < 100:
+                self.send_torque(np.zeros_like(hold))
+            else:
+                self.send(hold)
             state = self.read()
             self._armed = not state.mode.can_arm
         return state
@@ -119,9 +138,3 @@ def _limits(spec: RobotSpec, name: str) -> tuple[float, float]:
     if actuator.mode == "torque":
         return -actuator.torque_limit, actuator.torque_limit
     return spec.joints[name].range or (-math.inf, math.inf)
-
-
-def _advice(state: State) -> str:
-    if state.fault == FaultCause.WATCHDOG:
-        return "The host or the link was too slow: close other programs, and check the cable."
-    return "Check the device and its wiring."

@@ -1,7 +1,8 @@
 """A whole run: connect, run the episodes, and leave the robot safe and the recording finished."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,16 +10,19 @@ from deploy import topics
 from deploy.bundle import Bundle
 from deploy.contract import Script, ScriptedEpisode
 from deploy.controller import Controller
-from deploy.episode import EpisodeRunner, Reset
+from deploy.episode import EpisodeRunner, Pilot, Reset
 from deploy.interrupts import deferred_interrupts
 from deploy.recorder import Recorder
 from deploy.robot import Realness, Robot, SerialRobot
 from deploy.safety import SafetyLayer
 from deploy.start_pose import StartPose
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError, RigFault
 from firmware_bridge.files import refuse_existing
 from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
 from firmware_bridge.schema import Schema
+from firmware_bridge.spec import RobotSpec
+from firmware_bridge.timing import Timing
 
 MAX_EPISODES = 100_000
 MAX_DURATION_S = 365 * 24 * 3600
@@ -36,6 +40,7 @@ class RunSummary(Schema):
     ticks: int
     lost_ticks: int
     counters: dict[str, int]
+    timing: Timing
     realness: Realness
 
 
@@ -54,11 +59,20 @@ def plan_episodes(
     return [episode.model_copy(update={"steps": steps}) for episode in planned]
 
 
+@contextmanager
+def connect(spec: RobotSpec, port: str, baud: int, calibration: Calibration | None) -> Iterator[SerialRobot]:
+    with closing(Port(port, baud)) as opened:
+        robot = SerialRobot(opened, spec, WallClock())
+        robot.calibrate(calibration)
+        yield robot
+
+
 def run_on_port(
     bundle: Bundle,
     port: str,
     *,
     baud: int = DEFAULT_BAUD,
+    calibration: Calibration | None = None,
     record: Path | None = None,
     overwrite: bool = False,
     episodes: int | None = None,
@@ -74,16 +88,25 @@ def run_on_port(
     if record is not None:
         refuse_existing(record, overwrite)
     controller = Controller(bundle, engine, explore, seed)
-    with closing(Port(port, baud)) as opened:
-        robot = SerialRobot(opened, spec, WallClock())
+    with connect(spec, port, baud, calibration) as robot:
         reset = StartPose(spec, bundle.script.start_ranges, robot.simulated, notify)
-        return run_episodes(bundle, robot, controller, planned, reset, record, overwrite, notify)
+        return run_episodes(bundle.digest, robot, controller, planned, reset, record, overwrite, notify)
+
+
+@contextmanager
+def _quick_collections() -> Iterator[None]:
+    """Collecting garbage among all that the imports made takes 40 ms or more, near a watchdog's time."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def run_episodes(
-    bundle: Bundle,
+    digest: str,
     robot: Robot,
-    controller: Controller,
+    controller: Pilot,
     planned: Sequence[ScriptedEpisode],
     reset: Reset,
     record: Path | None,
@@ -91,10 +114,10 @@ def run_episodes(
     notify: Callable[[str], None],
 ) -> RunSummary:
     realness = robot.realness(controller.engine_description)
-    run = topics.Run(robot=robot.spec, bundle_digest=bundle.digest, realness=realness)
+    run = topics.Run(robot=robot.spec, bundle_digest=digest, realness=realness, calibration=robot.calibration)
     done: list[EpisodeSummary] = []
     rig_fault = None
-    with deferred_interrupts() as check_interrupt:
+    with deferred_interrupts() as check_interrupt, _quick_collections():
         recorder = Recorder(record, overwrite, robot, run, notify)
         try:
             safety = SafetyLayer(robot, recorder.event, check_interrupt)
@@ -115,10 +138,13 @@ def run_episodes(
             raise
         finally:
             recorder.finish(len(done) == len(planned), rig_fault)
+            if not robot.simulated and (warning := robot.timing.warning):
+                notify(f"{warning} Run `driftgate doctor --port`.")
     return RunSummary(
         episodes=tuple(done),
         ticks=sum(episode.steps for episode in done),
         lost_ticks=sum(episode.lost_ticks for episode in done),
         counters=robot.counters,
+        timing=robot.timing,
         realness=realness,
     )

@@ -1,11 +1,10 @@
 """The reset of a robot that we cannot move: ask a person, and wait until it is where training started."""
 
 import math
-import select
-import sys
 from collections.abc import Callable, Mapping
 
 from deploy.contract import ScriptedEpisode
+from deploy.keyboard import ask, at_a_terminal
 from deploy.safety import SafetyLayer
 from firmware_bridge.errors import RigFault
 from firmware_bridge.messages import State
@@ -28,26 +27,26 @@ class StartPose:
         self._spec, self._ranges, self._simulated, self._notify = spec, start_ranges, simulated, notify
 
     def __call__(self, script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
-        if not self._simulated:  # a simulated body resets itself
-            if sys.stdin is not None and sys.stdin.isatty():
-                self._ask(script, safety, limit)
-            elif limit:
-                raise RigFault(
-                    f"The firmware stopped the robot ({limit}), and nobody is here to allow another "
-                    "episode. Check the robot, then run again from a terminal."
-                )
+        if self._simulated:  # its body resets itself, and starts limp as the baseline's does
+            safety.release()
+        elif at_a_terminal():
+            self._ask(script, safety, limit)
+        elif limit:
+            raise RigFault(
+                f"The firmware stopped the robot ({limit}), and nobody is here to allow another "
+                "episode. Check the robot, then run again from a terminal."
+            )
         self._wait_for_pose(safety)
 
     def _ask(self, script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
-        # The robot is read all along: a backlog would hide its present pose, and a pulled cable.
-        while _typed():  # a key pressed before the question is no answer to it
-            _read_answer()
         pose = ", ".join(f"{name} = {position:.2f}" for name, position in script.start.items())
         warning = f"The firmware stopped the robot ({limit}). Check it. " if limit else ""
-        self._notify(f"{warning}Put the robot at its start ({pose}), stand clear, and press Enter to arm.")
-        while not _typed():
-            safety.read()
-        _read_answer()
+        question = f"{warning}Put the robot at its start ({pose}), stand clear, and press Enter to arm."
+        if self._spec.safe_state == "hold":
+            question += " To move it by hand, first support it and type `limp`."
+        while answer := ask(question, self._notify, safety.read):  # only a bare Enter arms
+            if answer.lower() == "limp":
+                safety.release()
 
     def _wait_for_pose(self, safety: SafetyLayer) -> None:
         state = safety.read()
@@ -78,12 +77,3 @@ class StartPose:
                     f"joint {name!r} is at {position:.3f}, and the policy starts in [{low:.3f}, {high:.3f}]"
                 )
         return ""
-
-
-def _typed() -> bool:
-    return bool(select.select([sys.stdin], [], [], 0)[0])
-
-
-def _read_answer() -> None:
-    if not sys.stdin.readline():  # Ctrl-D, or the terminal closed
-        raise KeyboardInterrupt

@@ -6,8 +6,10 @@ from pydantic import Field
 
 from deploy.contract import ScriptedEpisode
 from deploy.robot import Realness
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.schema import Schema
 from firmware_bridge.spec import RobotSpec
+from firmware_bridge.timing import Timing
 
 RECORDING_FORMAT = 1
 
@@ -26,8 +28,9 @@ End = Literal["timeout", "terminated", "limit", "interrupted", "rig_fault", "cut
 class Run(Schema):
     format: int = RECORDING_FORMAT
     robot: RobotSpec
-    bundle_digest: str
+    bundle_digest: str  # empty if no policy ran
     realness: Realness
+    calibration: Calibration | None = None  # every reading has passed through it
 
 
 class EpisodeStart(Schema):
@@ -54,6 +57,7 @@ class LinkCounters(Schema):
 class RunEnd(Schema):
     complete: bool
     rig_fault: str | None = None
+    timing: Timing = Timing()
 
 
 def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, Any]]:
@@ -87,6 +91,10 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
         EPISODE_END: {"end": text, "steps": integer},
         EVENT: {"host_time": number, "kind": text, "text": text},
         LINK: {"counters": record(dict.fromkeys(counters, integer))},
-        RUN_END: {"complete": flag, "rig_fault": text},
+        RUN_END: {
+            "complete": flag,
+            "rig_fault": text,
+            "timing": record(dict.fromkeys(Timing.model_fields, number)),
+        },
     }
     return {topic: record(fields) for topic, fields in topics.items()}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from driftgate.commands import bundles, demo, hil, robot, training
+from driftgate.commands import bring_up, bundles, demo, firmware, hil, robot, training
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 hil_app = typer.Typer(
     no_args_is_help=True, help="Run a bundle on a rig, and judge its drift from simulation."
 )
+firmware_app = typer.Typer(no_args_is_help=True, help="Start a robot's firmware, and test it.")
 
 app.command()(demo.demo)
 app.command()(training.train)
@@ -28,6 +29,12 @@ app.command()(bundles.export)
 app.command()(bundles.inspect)
 app.command()(bundles.verify)
 app.command()(robot.run)
+app.command()(bring_up.doctor)
+app.command()(bring_up.calibrate)
+app.command()(bring_up.excite)
+app.add_typer(firmware_app, name="firmware")
+firmware_app.command()(firmware.new)
+firmware_app.command()(firmware.check)
 app.add_typer(hil_app, name="hil")
 hil_app.command()(hil.run)
 hil_app.command()(hil.compare)

@@ -1,10 +1,17 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+if TYPE_CHECKING:
+    from firmware_bridge.calibration import Calibration
+
+RobotOrBundle = Annotated[
+    str,
+    Argument(metavar="ROBOT|BUNDLE", help="A built-in robot, a robot file or a bundle.", show_default=False),
+]
 BundleFile = Annotated[Path, Argument(metavar="BUNDLE", help="A .dgate file.", show_default=False)]
 RunFolder = Annotated[
     Path, Argument(metavar="RUN", help="A folder that train or prune wrote.", show_default=False)
@@ -19,6 +26,12 @@ Settings = Annotated[
 ]
 Physics = Annotated[str, Option(metavar="mujoco|pybullet", help="The physics engine.")]
 Engine = Annotated[str, Option(metavar="auto|cpu", help="The inference engine.")]
+SerialPort = Annotated[
+    str, Option("--port", metavar="PORT", help="A path, or usb:VENDOR:PRODUCT[:SERIAL].", show_default=False)
+]
+CalibrationFile = Annotated[
+    Path | None, Option("--calibration", metavar="FILE", help="This robot's file from calibrate.")
+]
 Baud = Annotated[int, Option(min=1, metavar="N", help="The port's bit rate.")]
 Explore = Annotated[bool, Option("--explore", help="Add the training noise, and record its log-probability.")]
 Faults = Annotated[
@@ -26,7 +39,13 @@ Faults = Annotated[
     Option(
         "--fault",
         metavar="KIND=VALUE",
-        help="delay (added s), motor_strength or sensor_noise (factors). "
-        "KIND:JOINT=VALUE picks a joint. Repeatable.",
+        help="Such as delay=0.08, encoder_offset:JOINT=0.1, joint_sign=JOINT or imu_mount=3.14,0,0. "
+        "An unknown kind lists them all. Repeatable.",
     ),
 ]
+
+
+def open_calibration(path: Path | None) -> "Calibration | None":
+    from firmware_bridge.calibration import read_calibration
+
+    return read_calibration(path) if path else None

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import cache_folder
-from firmware_bridge.spec import MAX_JOINTS, MAX_SENSORS
 
 SOURCE_FOLDER = Path(__file__).parent / "firmware"
 # The tests make these errors. Here a newer compiler's new warning must not stop a user.
@@ -22,18 +21,22 @@ _FLAGS = (
     "-ffp-contract=off",  # fused multiply-adds would round differently on different processors
     "-shared",
     "-fPIC",
-    f"-DDG_MAX_JOINTS={MAX_JOINTS}",
-    f"-DDG_MAX_SENSOR_VALUES={4 * MAX_SENSORS}",
     *WARNINGS,
 )
 _INSTALL = "Install one with `sudo apt install build-essential`, or name yours in the CC variable."
 
 
-def build_for_host() -> Path:
+def host_sources(folder: Path = SOURCE_FOLDER) -> list[str]:
+    """A compiler's arguments for the core alone: a rig has no board, and calls `dg_tick` itself."""
+    sources = [path for path in sorted(folder.glob("core/*.c")) if path.name != "dg_loop.c"]
+    return [f"-I{folder / 'core'}", f"-I{folder / 'host'}", *map(str, sources)]
+
+
+def build_for_host(folder: Path = SOURCE_FOLDER) -> Path:
     """The path of the shared library."""
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     digest = hashlib.sha256(repr((compiler, _FLAGS, platform.system(), platform.machine())).encode())
-    for source in sorted(SOURCE_FOLDER.glob("*.[ch]")):
+    for source in sorted(folder.glob("*/*.[ch]")):
         digest.update(source.read_bytes())
     cache = cache_folder()
     library = cache / f"firmware-{digest.hexdigest()[:16]}.so"
@@ -45,7 +48,14 @@ def build_for_host() -> Path:
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             built = Path(scratch) / library.name
-            command = [*compiler, *_FLAGS, *map(str, sorted(SOURCE_FOLDER.glob("*.c"))), "-o", str(built)]
+            command = [
+                *compiler,
+                *_FLAGS,
+                *host_sources(folder),
+                str(folder / "host/host_port.c"),
+                "-o",
+                str(built),
+            ]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace")
             if result.returncode:
                 raise InputError(

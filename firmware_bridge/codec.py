@@ -9,8 +9,14 @@ from cobs import cobs
 
 HEADER = struct.Struct("<BHII")
 CRC_SIZE = 4
+_CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes followed by their own CRC-32
 FRAMING_BYTES = HEADER.size + CRC_SIZE
-MAX_FRAME_BYTES = 2048  # encoded; the largest robot's frames are about half of this
+_PAYLOAD = slice(HEADER.size, -CRC_SIZE)
+MAX_FRAME_BYTES = 2048  # the largest robot's frames are about half of this
+
+# Looked up once: on the control loop's path, the look-ups cost as much as the work.
+_encode, _decode, _crc32, _new = cobs.encode, cobs.decode, zlib.crc32, tuple.__new__
+pack_header, _unpack_header, _pack_crc = HEADER.pack, HEADER.unpack_from, struct.Struct("<I").pack
 
 
 class Kind(IntEnum):
@@ -18,6 +24,9 @@ class Kind(IntEnum):
     ARM = 0x02
     DISARM = 0x03
     COMMAND = 0x04
+    PING = 0x05
+    RELEASE = 0x06
+    CALIBRATE = 0x07
     IDENTITY = 0x81
     JOINT = 0x82
     SENSOR = 0x83
@@ -33,8 +42,12 @@ class Frame(NamedTuple):
 
 
 def encode(frame: Frame) -> bytes:
-    content = HEADER.pack(*frame[:4]) + frame.payload
-    return cobs.encode(content + zlib.crc32(content).to_bytes(CRC_SIZE, "little")) + b"\0"
+    return seal(pack_header(*frame[:4]) + frame.payload)
+
+
+def seal(content: bytes) -> bytes:
+    """A header and a payload, as they go on the wire."""
+    return _encode(content + _pack_crc(_crc32(content))) + b"\0"
 
 
 def wire_size(payload_size: int) -> int:
@@ -52,21 +65,21 @@ class FrameReader:
         self._partial = b""
 
     def feed(self, received: bytes) -> list[Frame]:
-        *pieces, partial = (self._partial + received).split(b"\0")
-        # Enough is kept of an endless frame to know that it was too long.
-        self._partial = partial[: MAX_FRAME_BYTES + 1]
-        return [frame for piece in pieces if piece and (frame := self._decode(piece))]
-
-    def _decode(self, piece: bytes) -> Frame | None:
-        try:
-            decoded = cobs.decode(piece)
-        except cobs.DecodeError:
-            decoded = b""
-        if len(decoded) < FRAMING_BYTES or len(piece) > MAX_FRAME_BYTES:
-            self.bad_framing += 1
-            return None
-        content, crc = decoded[:-CRC_SIZE], decoded[-CRC_SIZE:]
-        if zlib.crc32(content) != int.from_bytes(crc, "little"):
-            self.bad_crc += 1
-            return None
-        return Frame._make((*HEADER.unpack_from(content), content[HEADER.size :]))
+        pieces = (self._partial + received).split(b"\0")
+        self._partial = partial = pieces.pop()
+        if partial:  # enough is kept of an endless frame to know that it was too long
+            self._partial = partial[: 2 * MAX_FRAME_BYTES]
+        frames = []
+        for piece in pieces:
+            try:
+                decoded = _decode(piece)
+            except cobs.DecodeError:
+                decoded = b""
+            if not FRAMING_BYTES <= len(decoded) < MAX_FRAME_BYTES:
+                self.bad_framing += piece != b""
+            elif _crc32(decoded) != _CRC_RESIDUE:
+                self.bad_crc += 1
+            else:
+                kind, sequence, boot_id, time_us = _unpack_header(decoded)
+                frames.append(_new(Frame, (kind, sequence, boot_id, time_us, decoded[_PAYLOAD])))
+        return frames

@@ -2,9 +2,10 @@
 
 import math
 import struct
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+from firmware_bridge.calibration import JointCalibration
 from firmware_bridge.codec import Frame, Kind
 from firmware_bridge.errors import InputError, RigFault, unknown
 from firmware_bridge.spec import RobotSpec
@@ -16,9 +17,13 @@ SIMULATED = "simulated: "  # starts the board name of a device with no real body
 SAFE_STATES = ("limp", "damp", "hold")
 SENSOR_KINDS = ("orientation", "gyro", "accelerometer", "force", "position", "velocity")
 
-_IDENTITY = struct.Struct("<BBBBIII")
-_JOINT = struct.Struct("<B6f")
-_SENSOR = struct.Struct("<BBB")
+UNLIMITED = (-NO_LIMIT, NO_LIMIT)
+
+_IDENTITY = struct.Struct("<BBBBIIIff")
+_JOINT = struct.Struct("<B14f")
+_SENSOR = struct.Struct("<BBBI")
+# Firmware may set these where the robot file does not, so a guard can be added with no new training.
+_OPTIONAL = ("continuous_torque", "peak_time", "max_temperature", "wrap", "stale_us", "voltage")
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,17 @@ class DeviceJoint:
     fault_range: tuple[float, float]  # rad
     velocity_limit: float  # rad/s
     torque_limit: float  # N m; 0 with no motor
+    continuous_torque: float = NO_LIMIT  # N m
+    peak_time: float = 0.0  # s
+    max_temperature: float = NO_LIMIT  # deg C
+    wrap: float = 0.0  # rad
 
 
 @dataclass(frozen=True)
 class DeviceSensor:
     kind: str
     width: int
+    stale_us: int
 
 
 @dataclass(frozen=True)
@@ -43,8 +53,10 @@ class Description:
     period_us: int
     watchdog_us: int
     ramp_us: int
+    voltage: tuple[float, float]
     joints: dict[str, DeviceJoint]  # both in the device's order
     sensors: dict[str, DeviceSensor]
+    calibration: dict[str, JointCalibration] = field(default_factory=dict)  # as last loaded, by joint
 
     @property
     def actuated(self) -> list[str]:
@@ -57,20 +69,29 @@ class Description:
 
 def describe(spec: RobotSpec, board: str = "") -> Description:
     """What firmware built from `spec` says."""
-    unlimited = (-NO_LIMIT, NO_LIMIT)
-    joints = {
-        name: DeviceJoint(
-            joint.range or unlimited,
-            joint.fault_range or unlimited,
-            joint.velocity_limit or NO_LIMIT,
-            spec.actuators[name].torque_limit if name in spec.actuators else 0.0,
-        )
-        for name, joint in spec.joints.items()
+    joints = {name: _describe_joint(spec, name) for name in spec.joints}
+    sensors = {
+        name: DeviceSensor(sensor.kind, sensor.width, round(spec.stale_after(name) * 1e6))
+        for name, sensor in spec.sensors.items()
     }
-    sensors = {name: DeviceSensor(sensor.kind, sensor.width) for name, sensor in spec.sensors.items()}
     period_us = round(spec.period * 1e6)
-    watchdog_us, ramp_us = round(spec.watchdog * 1e6), spec.ramp_ticks * period_us
-    return Description(spec.name, board, spec.safe_state, period_us, watchdog_us, ramp_us, joints, sensors)
+    times = period_us, round(spec.watchdog * 1e6), spec.ramp_ticks * period_us
+    return Description(spec.name, board, spec.safe_state, *times, spec.voltage or UNLIMITED, joints, sensors)
+
+
+def _describe_joint(spec: RobotSpec, name: str) -> DeviceJoint:
+    joint, motor = spec.joints[name], spec.actuators.get(name)
+    limits = joint.range or UNLIMITED, joint.fault_range or UNLIMITED, joint.velocity_limit or NO_LIMIT
+    if motor is None:
+        return DeviceJoint(*limits, 0.0, wrap=joint.wrap or 0.0)
+    return DeviceJoint(
+        *limits,
+        motor.torque_limit,
+        motor.continuous_torque or NO_LIMIT,
+        motor.peak_time if motor.continuous_torque else 0.0,
+        NO_LIMIT if motor.max_temperature is None else motor.max_temperature,
+        joint.wrap or 0.0,
+    )
 
 
 class DescriptionReader:
@@ -103,18 +124,22 @@ class DescriptionReader:
 
     def _assemble(self) -> Description:
         identity, (name, board) = _unpack(_IDENTITY, self._parts[Kind.IDENTITY, 0])
-        _, joint_count, sensor_count, safe_state, period_us, watchdog_us, ramp_us = identity
-        joints, sensors = {}, {}
+        _, joint_count, sensor_count, safe_state, period_us, watchdog_us, ramp_us = identity[:7]
+        joints, sensors, calibration = {}, {}, {}
         for index in range(joint_count):
             values, (joint,) = _unpack(_JOINT, self._parts[Kind.JOINT, index])
-            joints[joint] = DeviceJoint(values[1:3], values[3:5], *values[5:])
+            joints[joint] = DeviceJoint(values[1:3], values[3:5], *values[5:11])
+            calibration[joint] = JointCalibration.of_numbers(values[11:])
         for index in range(sensor_count):
-            (_, kind, width), (sensor,) = _unpack(_SENSOR, self._parts[Kind.SENSOR, index])
-            sensors[sensor] = DeviceSensor(SENSOR_KINDS[kind], width)
+            (_, kind, *numbers), (sensor,) = _unpack(_SENSOR, self._parts[Kind.SENSOR, index])
+            sensors[sensor] = DeviceSensor(SENSOR_KINDS[kind], *numbers)
         if (len(joints), len(sensors)) != (joint_count, sensor_count):
             raise ValueError("a name is used twice")
+        if not period_us:
+            raise ValueError("its period is 0")
+        times = period_us, watchdog_us, ramp_us
         return Description(
-            name, board, SAFE_STATES[safe_state], period_us, watchdog_us, ramp_us, joints, sensors
+            name, board, SAFE_STATES[safe_state], *times, identity[7:], joints, sensors, calibration
         )
 
 
@@ -132,7 +157,7 @@ def _unpack(numbers: struct.Struct, payload: bytes) -> tuple[tuple[Any, ...], li
 def check_device(device: Description, spec: RobotSpec) -> None:
     """Refuse a device that is not `spec`'s robot. It may have extra sensors and extra passive joints."""
     expected = describe(spec)
-    problems = _differences("", device, expected, skip=("board", "joints", "sensors"))
+    problems = _differences("", device, expected, skip=("board", "joints", "sensors", "calibration"))
     for kind, found, wanted in (
         ("joint", device.joints, expected.joints),
         ("sensor", device.sensors, expected.sensors),
@@ -156,11 +181,12 @@ def check_device(device: Description, spec: RobotSpec) -> None:
 
 
 def _differences(prefix: str, found: Any, wanted: Any, skip: tuple[str, ...] = ()) -> list[str]:
-    pairs = {field.name: (getattr(found, field.name), getattr(wanted, field.name)) for field in fields(found)}
+    pairs = {each.name: (getattr(found, each.name), getattr(wanted, each.name)) for each in fields(found)}
     return [
         f"{prefix}{name} is {_show(ours)} in the robot file and {_show(theirs)} on the device."
         for name, (theirs, ours) in pairs.items()
         if name not in skip and not _same(theirs, ours)
+        if name not in _OPTIONAL or ours not in (0, NO_LIMIT, UNLIMITED)
     ]
 
 

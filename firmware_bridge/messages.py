@@ -2,24 +2,25 @@
 
 import math
 import struct
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.codec import wire_size
 from firmware_bridge.description import Description
-from firmware_bridge.errors import InputError
-from firmware_bridge.spec import RobotSpec
+from firmware_bridge.errors import InputError, RigFault
+from firmware_bridge.spec import ENCODERS, RobotSpec
 
 Floats = NDArray[np.float32]
 
 MAX_GAIN = 65504.0  # the largest float16
 BITS_PER_BYTE = 10  # 8N1
-_STATUS = struct.Struct("<BBBBIHH")
+_STATUS = struct.Struct("<BBBBBBIHHf")
 _UNKNOWN_DELAY = 0xFFFFFFFF
 _TORQUE_STEPS = 32767
+_FLOAT32, _INT16 = np.dtype("<f4"), np.dtype("<i2")
 _JOINT_COMMAND = np.dtype([("target", "<f4"), ("kp", "<f2"), ("kd", "<f2"), ("feedforward", "<f4")])
 
 
@@ -27,7 +28,7 @@ class Mode(IntEnum):
     DISARMED = 0  # no torque
     ARMED = 1
     RESTING = 2  # disarmed by the host, in a safe state that damps or holds
-    FAULTED = 3  # in the safe state until the host disarms
+    FAULTED = 3  # stopped until the host disarms
 
     @property
     def can_arm(self) -> bool:
@@ -41,71 +42,153 @@ class FaultCause(IntEnum):
     VELOCITY = 3
     ENCODER = 4
     SENSOR = 5
+    STALE_ENCODER = 6
+    STALE_SENSOR = 7
+    OVERLOAD = 8
+    TEMPERATURE = 9
+    VOLTAGE = 10
+    EMERGENCY_STOP = 11
 
     @property
     def is_limit(self) -> bool:
         """The robot was driven too far or too fast, and nothing is broken."""
         return self in (FaultCause.POSITION, FaultCause.VELOCITY)
 
+    @property
+    def advice(self) -> str:
+        return _FAULTS[self][1]
+
     def explain(self, device: Description, culprit: int) -> str:
-        names = list(device.sensors if self is FaultCause.SENSOR else device.joints)
+        of_sensor = self in (FaultCause.SENSOR, FaultCause.STALE_SENSOR)
+        names = list(device.sensors if of_sensor else device.joints)
         name = names[culprit] if culprit < len(names) else f"number {culprit}"
-        return {
-            FaultCause.NONE: "",
-            FaultCause.WATCHDOG: f"watchdog: no fresh command for {device.watchdog_us / 1e6:g} s",
-            FaultCause.POSITION: f"position limit: joint {name!r} left its range",
-            FaultCause.VELOCITY: f"velocity limit: joint {name!r} moved too fast",
-            FaultCause.ENCODER: f"encoder: joint {name!r} gave a non-finite reading",
-            FaultCause.SENSOR: f"sensor: {name!r} gave a non-finite reading",
-        }[self]
+        return _FAULTS[self][0].format(name=name, watchdog=device.watchdog_us / 1e6, volts=device.voltage)
 
 
-@dataclass(frozen=True)
-class State:
+_WIRING = "Check it and its wiring."
+_FAULTS = {
+    FaultCause.NONE: ("", "Check that no other program has the port open."),
+    FaultCause.WATCHDOG: (
+        "watchdog: no fresh command for {watchdog:g} s",
+        "The host or the link was too slow: close other programs, and check the cable.",
+    ),
+    FaultCause.POSITION: (
+        "position limit: joint {name!r} left its range",
+        "Move it back, or check its zero with `driftgate calibrate`.",
+    ),
+    FaultCause.VELOCITY: (
+        "velocity limit: joint {name!r} moved too fast",
+        "Check its sign and scale with `driftgate calibrate`.",
+    ),
+    FaultCause.ENCODER: ("encoder: joint {name!r} gave a non-finite reading", _WIRING),
+    FaultCause.SENSOR: ("sensor: {name!r} gave a non-finite reading", _WIRING),
+    FaultCause.STALE_ENCODER: ("stale encoder: joint {name!r} did not answer for {watchdog:g} s", _WIRING),
+    FaultCause.STALE_SENSOR: (
+        "stale sensor: {name!r} keeps giving the same reading",
+        "Check it and its wiring, or raise its stale_after if it is slow.",
+    ),
+    FaultCause.OVERLOAD: (
+        "overload: joint {name!r} was above its continuous torque for too long",
+        "Let the motor cool, then lighten its load or look for a jam.",
+    ),
+    FaultCause.TEMPERATURE: (
+        "temperature: the motor of joint {name!r} is too hot, or gives no temperature",
+        "Let it cool, and check its sensor.",
+    ),
+    FaultCause.VOLTAGE: (
+        "voltage: the supply is not within {volts[0]:.4g} to {volts[1]:.4g} V",
+        "Check the battery or the power supply.",
+    ),
+    FaultCause.EMERGENCY_STOP: (
+        "emergency stop: the switch was pressed",
+        "When it is safe, release the switch and run again.",
+    ),
+}
+_MODES, _CAUSES = tuple(Mode), tuple(FaultCause)  # far quicker to index than an enum is to call
+_unpack_status, _STATUS_SIZE, _frombuffer, _new = (
+    _STATUS.unpack_from,
+    _STATUS.size,
+    np.frombuffer,
+    tuple.__new__,
+)
+
+
+class State(NamedTuple):
     """One reading, in the robot file's order."""
 
     time: float  # s, on the device's clock
     mode: Mode
     ramped: bool  # armed, and at full gain
-    fault: FaultCause
-    fault_text: str
-    delay: float  # s, from a state to the application of the last command; NaN before the first
+    fault: FaultCause  # latched
+    culprit: int  # the index on the device of its joint or sensor
+    alarm: FaultCause  # what is wrong now, and would refuse an arming
+    suspect: int
+    delay: float  # s, from a state to the application of the last command or ping; NaN before the first
     damaged_frames: int  # both counted by the device since it booted, modulo 65536
     refused_frames: int
+    voltage: float  # V; NaN if the board does not measure it
     sensors: dict[str, Floats]
-    torque: Floats  # N m, asked of each motor
+    payload: bytes
+    layout: "Layout"
+
+    @property
+    def fault_text(self) -> str:
+        return self.fault.explain(self.layout.device, self.culprit)
+
+    @property
+    def alarm_text(self) -> str:
+        return self.alarm.explain(self.layout.device, self.suspect)
+
+    @property
+    def torque(self) -> Floats:
+        """N m, asked of each motor. Unpacked on demand, as no command waits for it."""
+        return self.layout.unpack_torque(self.payload)
+
+    def refuse_emergency_stop(self) -> None:
+        if self.alarm == FaultCause.EMERGENCY_STOP:
+            raise RigFault(f"The emergency stop is pressed. {self.alarm.advice}")
 
 
 class Layout:
-    """Packs and unpacks for one device, which `check_device` has accepted."""
+    """Packs and unpacks for one device, which `check_device` has accepted.
 
-    def __init__(self, device: Description, spec: RobotSpec) -> None:
-        self._device = device
-        joints = np.array([list(device.joints).index(name) for name in spec.joints])
-        self._columns = {"joint_pos": joints, "joint_vel": joints + len(device.joints)}
+    With no robot file, vectors follow the device's own order, and every command is a bare torque.
+    """
+
+    def __init__(self, device: Description, spec: RobotSpec | None = None) -> None:
+        self.device = device
+        joints = [list(device.joints).index(name) for name in (spec or device).joints]
+        columns = {"joint_pos": joints, "joint_vel": [index + len(device.joints) for index in joints]}
         self._value_count = 2 * len(device.joints)
-        columns = {}
         for name, sensor in device.sensors.items():
-            columns[name] = self._value_count + np.arange(sensor.width)
+            columns[name] = list(range(self._value_count, self._value_count + sensor.width))
             self._value_count += sensor.width
-        self._columns |= {name: columns[name] for name in spec.sensors}
+        wanted = (*ENCODERS, *(spec or device).sensors)
+        self._columns = [(name, _as_index(columns[name])) for name in wanted]
 
-        actuators = [spec.actuators[name] for name in spec.actuated]
-        for name, actuator in spec.actuators.items():
+        actuated = (spec or device).actuated
+        self._motors = np.array([device.actuated.index(name) for name in actuated], int)
+        limits = [device.joints[name].torque_limit for name in actuated]
+        self._torque_step = np.array(limits, np.float32) / np.float32(_TORQUE_STEPS)
+        self._command = np.zeros(len(actuated), _JOINT_COMMAND)
+        self._words = self._command.view(_FLOAT32)  # three for each motor: target, gains, feedforward
+        slots = 3 * self._motors + 2
+        for name, actuator in spec.actuators.items() if spec else ():
             if max(actuator.kp, actuator.kd) > MAX_GAIN:
                 raise InputError(f"actuators.{name}: the link carries gains up to {MAX_GAIN:g}. Lower them.")
-        self._motors = np.array([device.actuated.index(name) for name in spec.actuated])
-        self._torque_step = np.array([a.torque_limit / _TORQUE_STEPS for a in actuators], np.float32)
-        self._is_position = np.array([actuator.mode == "position" for actuator in actuators])
-        self._command = np.zeros(len(actuators), _JOINT_COMMAND)
-        self._command["kp"][self._motors] = [actuator.kp for actuator in actuators]
-        self._command["kd"][self._motors] = [actuator.kd for actuator in actuators]
+            self._command[device.actuated.index(name)] = 0, actuator.kp, actuator.kd, 0
+            slots[actuated.index(name)] -= 2 * (actuator.mode == "position")
+        self._slots: Any = _as_index(slots.tolist())
+        self._torque_columns = _as_index(self._motors.tolist())
+        self._bytes = self._words.data
+        if isinstance(self._slots, slice):  # a view is quicker still
+            self._words, self._slots = self._words[self._slots], ...
         self._torques_at = _STATUS.size + 4 * self._value_count
-        self._state_size = self._torques_at + 2 * len(actuators)
+        self._state_size = self._torques_at + 2 * len(actuated)
 
     def check_baud(self, baud: int) -> None:
         size = wire_size(max(self._state_size, self._command.nbytes))
-        rate = 1e6 / self._device.period_us
+        rate = 1e6 / self.device.period_us
         if size * rate * BITS_PER_BYTE > baud:
             raise InputError(
                 f"{size}-byte frames at {rate:g} Hz need {size * rate:,.0f} bytes/s, and {baud} baud carries "
@@ -115,27 +198,55 @@ class Layout:
 
     def pack_command(self, command: Floats) -> bytes:
         """`command` is a target in rad or a torque in N m for each actuator, by its mode."""
-        self._command["target"][self._motors] = np.where(self._is_position, command, 0)
-        self._command["feedforward"][self._motors] = np.where(self._is_position, 0, command)
-        return self._command.tobytes()
+        self._words[self._slots] = command
+        return self._bytes.tobytes()
+
+    def pack_torque(self, torque: Floats) -> bytes:
+        """A torque in N m for each actuator, whatever its mode, with no gains."""
+        command = np.zeros_like(self._command)
+        command["feedforward"][self._motors] = torque
+        return command.tobytes()
 
     def unpack_state(self, payload: bytes, time: float) -> State:
         """Raises ValueError if the payload is not this device's state."""
         if len(payload) != self._state_size:
             raise ValueError(f"a state has {self._state_size} bytes, not {len(payload)}")
-        mode, ramped, cause, culprit, delay_us, damaged, refused = _STATUS.unpack_from(payload)
-        values = np.frombuffer(payload, "<f4", self._value_count, _STATUS.size)
-        torque_steps = np.frombuffer(payload, "<i2", offset=self._torques_at)
-        fault = FaultCause(cause)
-        return State(
-            time=time,
-            mode=Mode(mode),
-            ramped=bool(ramped),
-            fault=fault,
-            fault_text=fault.explain(self._device, culprit) if fault else "",
-            delay=math.nan if delay_us == _UNKNOWN_DELAY else delay_us / 1e6,
-            damaged_frames=damaged,
-            refused_frames=refused,
-            sensors={name: values[columns] for name, columns in self._columns.items()},
-            torque=torque_steps[self._motors] * self._torque_step,
+        mode, ramped, fault, culprit, alarm, suspect, delay_us, damaged, refused, voltage = _unpack_status(
+            payload
         )
+        values = _frombuffer(payload, _FLOAT32, self._value_count, _STATUS_SIZE)
+        sensors = {}
+        for name, columns in self._columns:
+            sensors[name] = values[columns]
+        try:
+            fields = (
+                time,
+                _MODES[mode],
+                ramped != 0,
+                _CAUSES[fault],
+                culprit,
+                _CAUSES[alarm],
+                suspect,
+                math.nan if delay_us == _UNKNOWN_DELAY else delay_us / 1e6,
+                damaged,
+                refused,
+                voltage,
+                sensors,
+                payload,
+                self,
+            )
+        except IndexError:
+            raise ValueError("a state has an unknown mode or fault") from None
+        return _new(State, fields)
+
+    def unpack_torque(self, payload: bytes) -> Floats:
+        steps = _frombuffer(payload, _INT16, -1, self._torques_at)[self._torque_columns]
+        return steps.astype(_FLOAT32) * self._torque_step
+
+
+def _as_index(columns: list[int]) -> slice | NDArray[np.intp]:
+    """A slice where the order allows one, as it costs half as much."""
+    steps = set(np.diff(columns).tolist()) or {1}
+    if columns and len(steps) == 1 and min(steps) > 0:
+        return slice(columns[0], columns[-1] + 1, min(steps))
+    return np.array(columns, np.intp)

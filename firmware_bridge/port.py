@@ -1,16 +1,19 @@
 """A serial port whose every failure is a RigFault, and the clock that a link waits on."""
 
 import errno
+import fcntl
 import os
 import select
 import termios
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 import serial
-from serial.tools import list_ports
 
 from firmware_bridge.errors import InputError, RigFault
+from firmware_bridge.usb import find_port, ports_present
 
 DEFAULT_BAUD = 1_000_000
 WRITE_TIMEOUT_S = 0.5
@@ -45,9 +48,15 @@ class WallClock:
         select.select([descriptor], [], [], timeout_s)
 
 
+class PortBusy(RigFault):
+    """Another program has locked the port."""
+
+
 class Port:
-    def __init__(self, path: str, baud: int) -> None:
-        self.path = path
+    """`name` is a path, or a USB identity such as usb:0403:6001:A50285BI."""
+
+    def __init__(self, name: str, baud: int) -> None:
+        self.path = path = find_port(name)
         self.baud = baud
         if baud <= 0:
             raise InputError(f"The baud rate must be above 0, not {baud}.")
@@ -56,7 +65,18 @@ class Port:
         except (ValueError, OverflowError) as error:
             raise InputError(f"{path} cannot run at {baud} baud: {error}. Choose another rate.") from None
         except (OSError, termios.error) as error:
+            if getattr(error, "errno", None) in (errno.EAGAIN, errno.EBUSY):
+                raise PortBusy(
+                    f"Cannot open {path}: another program has it open. Close that program, "
+                    "which `driftgate doctor --port` names."
+                ) from None
             raise RigFault(f"Cannot open {path}: {_why_not_open(error)}") from None
+        self.is_pty = Path(path).resolve().parent == Path("/dev/pts")
+        with suppress(ValueError, OSError):  # not every driver has these
+            # pyserial's lock binds only programs that ask for it. On a pty this one would outlive us.
+            if not self.is_pty:
+                fcntl.ioctl(self.fileno(), termios.TIOCEXCL)
+            self._serial.set_low_latency_mode(True)  # an FTDI adapter then waits 1 ms, not 16
 
     def fileno(self) -> int:
         return self._serial.fileno()
@@ -80,6 +100,8 @@ class Port:
             raise self._lost(error) from None
 
     def close(self) -> None:
+        with suppress(OSError):
+            fcntl.ioctl(self.fileno(), termios.TIOCNXCL)
         self._serial.close()
 
     def _lost(self, error: Exception) -> RigFault:
@@ -88,11 +110,9 @@ class Port:
 
 def _why_not_open(error: Exception) -> str:
     code = getattr(error, "errno", None)
-    if code in (errno.EAGAIN, errno.EBUSY):
-        return "another program has it open. Close that program."
     if code == errno.EACCES:
         return "permission denied. Run `sudo usermod -aG dialout $USER`, then log in again."
-    present = ", ".join(sorted(port.device for port in list_ports.comports())) or "none"
+    present = ports_present()
     if code == errno.ENOENT:
         return f"there is no such port. Check the cable and the name. Ports present: {present}."
     reason = os.strerror(code) if code else "it is not a serial port"

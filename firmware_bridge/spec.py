@@ -27,6 +27,8 @@ ROBOT_FORMAT = 1
 MAX_JOINTS = 64
 MAX_SENSORS = 16
 MAX_NAME_BYTES = 63
+STALE_PERIODS = 20
+IMU_KINDS = ("orientation", "gyro", "accelerometer")
 ENCODERS = ("joint_pos", "joint_vel")
 # Tensors that share a namespace with the sensors in the exported graphs.
 RESERVED_NAMES = (
@@ -55,6 +57,7 @@ class Joint(Schema):
     range: Range | None = None  # rad; position targets are clamped to it
     margin: NonNegative | None = None  # rad past the range before a fault; default 5% of the range
     velocity_limit: Positive | None = None  # rad/s; a faster reading is a fault
+    wrap: Positive | None = None  # rad after which the encoder's reading repeats; the firmware unwraps it
     resolution: NonNegative = 0.0  # rad per encoder count
     noise: NonNegative = 0.0  # rad, standard deviation
     velocity_noise: NonNegative = 0.0  # rad/s, standard deviation
@@ -87,6 +90,9 @@ class Actuator(Schema):
     kp: NonNegative = 0.0  # N m/rad
     kd: NonNegative = 0.0  # N m s/rad
     no_load_speed: Positive | None = None  # rad/s; driving torque falls linearly to zero there
+    continuous_torque: Positive | None = None  # N m that the motor bears for ever
+    peak_time: Annotated[float, Field(gt=0, le=600)] = 2.0  # s for which it then bears `torque_limit`
+    max_temperature: float | None = None  # deg C
 
     @model_validator(mode="after")
     def _gains_suit_the_mode(self) -> "Actuator":
@@ -94,6 +100,8 @@ class Actuator(Schema):
             raise ValueError("a position actuator needs kp above 0. Add it.")
         if self.mode == "torque" and self.kp != 0:
             raise ValueError('kp does nothing on a torque actuator. Remove it, or set mode = "position".')
+        if self.continuous_torque and self.continuous_torque > self.torque_limit:
+            raise ValueError("continuous_torque is above torque_limit, and would do nothing. Lower it.")
         return self
 
 
@@ -107,6 +115,7 @@ class Sensor(Schema):
     bias: NonNegative = 0.0  # the largest constant error, drawn for each simulated robot
     spike_share: Share = 0.0  # of the samples
     spike_size: NonNegative = 0.0
+    stale_after: Annotated[float, Field(ge=0, le=600)] | None = None  # s; see `RobotSpec.stale_after`
 
     @property
     def width(self) -> int:
@@ -154,6 +163,7 @@ class RobotSpec(Schema):
     watchdog: Annotated[float, Field(gt=0, le=10)] = 0.1  # s without a fresh command, then a fault
     ramp: Annotated[float, Field(ge=0, le=30)] | None = None  # s; see `ramp_ticks`
     safe_state: Literal["limp", "damp", "hold"] = "limp"
+    voltage: NonNegativeRange | None = None  # V; a motor supply outside this is a fault
     joints: Annotated[dict[Name, Joint], Field(min_length=1, max_length=MAX_JOINTS)]
     actuators: Annotated[dict[Name, Actuator], Field(min_length=1)]  # by joint name
     sensors: Annotated[dict[Name, Sensor], Field(max_length=MAX_SENSORS)] = {}
@@ -182,6 +192,16 @@ class RobotSpec(Schema):
         holds_pose = any(actuator.mode == "position" for actuator in self.actuators.values())
         seconds = self.ramp if self.ramp is not None else 0.3 * holds_pose
         return max(1, round(seconds * self.rate))
+
+    def stale_after(self, name: str) -> float:
+        """Seconds for which a sensor may repeat itself exactly, or 0 for ever.
+
+        By default only a noisy IMU is watched: a force sensor in the air may well read the same.
+        """
+        sensor = self.sensors[name]
+        if sensor.stale_after is not None:
+            return sensor.stale_after
+        return STALE_PERIODS * self.period if sensor.kind in IMU_KINDS and sensor.noise else 0.0
 
     @property
     def sensor_widths(self) -> dict[str, int]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deploy.bundle import Bundle
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError, RigFault, unknown
 from firmware_bridge.files import refuse_existing, write_atomically
 from hil.compare import compare
@@ -12,7 +13,7 @@ from hil.comparison import Comparison
 from hil.faults import Fault
 from hil.record import record_on_rig
 from hil.report.page import write_report
-from sim_train.physics.interface import PHYSICS
+from hil.rig import RIGS
 from sim_train.progress import Progress, silent
 
 RECORDING, REPORT, VERDICT = "rig.mcap", "report.html", "verdict.json"
@@ -37,15 +38,16 @@ def run_gate(
     seed: int = 0,
     explore: bool = False,
     faults: Sequence[Fault] = (),
+    calibration: Calibration | None = None,
     drawn: bool = False,
     realtime: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Comparison:
     """By default the whole script, on the nominal robot."""
-    if rig not in PHYSICS:
+    if rig not in RIGS:
         raise InputError(
-            unknown("rig", rig, PHYSICS) + " For a serial port, use run --record, then hil compare."
+            unknown("rig", rig, RIGS) + " For a serial port, use run --record, then hil compare."
         )
     refuse_existing_results(out, overwrite)
     planned, ended = episodes or len(bundle.script.episodes), []
@@ -63,6 +65,7 @@ def run_gate(
             seed=seed,
             explore=explore,
             faults=faults,
+            calibration=calibration,
             drawn=drawn,
             realtime=realtime,
             overwrite=overwrite,

@@ -1,17 +1,20 @@
 """Runs a bundle's script on a simulated rig, through the same host code that drives a real robot."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Controller
 from deploy.robot import SerialRobot
+from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, plan_episodes, run_episodes
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.files import refuse_existing
 from firmware_bridge.port import Port, WallClock
+from firmware_bridge.spec import RobotSpec
 from hil.faults import Fault
 from hil.rig import Rig
 from hil.wire import Wire, pty_wire
@@ -57,15 +60,23 @@ class RealTimeClock(WallClock):
         self._wire.write(sent)
 
 
+@contextmanager
+def connect_to_rig(rig: Rig, spec: RobotSpec, realtime: bool = False) -> Iterator[SerialRobot]:
+    """Stops the rig afterwards."""
+    with closing(rig), pty_wire() as wire, closing(Port(wire.path, PTY_BAUD)) as port:
+        yield SerialRobot(port, spec, RealTimeClock(rig, wire) if realtime else LockstepClock(rig, wire))
+
+
 def record_on_rig(
     bundle: Bundle,
-    physics: str,
+    rig_name: str,
     path: Path,
     *,
     episodes: int,
     seed: int = 0,
     explore: bool = False,
     faults: Sequence[Fault] = (),
+    calibration: Calibration | None = None,
     drawn: bool = False,
     realtime: bool = False,
     overwrite: bool = False,
@@ -76,12 +87,13 @@ def record_on_rig(
     planned = plan_episodes(bundle.script, spec.rate, episodes)
     refuse_existing(path, overwrite)
     controller = Controller(bundle, "cpu", explore, seed)
-    rig = Rig(scene_of(bundle), physics, faults=faults, drawn=drawn, seed=seed)
+    rig = Rig(scene_of(bundle), rig_name, faults=faults, drawn=drawn, seed=seed)
 
-    def reset(script: ScriptedEpisode, *_: object) -> None:
+    def reset(script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
+        if spec.safe_state != "limp":  # the baseline's ramp starts from no torque
+            safety.release()
         rig.reset(script.start)
 
-    with pty_wire() as wire, closing(Port(wire.path, PTY_BAUD)) as port:
-        clock = RealTimeClock(rig, wire) if realtime else LockstepClock(rig, wire)
-        robot = SerialRobot(port, spec, clock)
-        return run_episodes(bundle, robot, controller, planned, reset, path, overwrite, notify)
+    with connect_to_rig(rig, spec, realtime) as robot:
+        robot.calibrate(calibration)
+        return run_episodes(bundle.digest, robot, controller, planned, reset, path, overwrite, notify)

@@ -6,28 +6,38 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.description import SIMULATED
 from firmware_bridge.errors import InputError
 from firmware_bridge.host_firmware import HostFirmware
+from firmware_bridge.messages import Mode
+from firmware_bridge.qemu_firmware import QemuFirmware
 from hil.faults import Fault, apply_faults
+from hil.hand import Hand
+from hil.miswiring import Wiring
+from sim_train.physics.interface import PHYSICS
 from sim_train.plant import Plant
 from sim_train.scene import Scene
 
 MAX_SEED = 2**63 - 1
+QEMU = "qemu"  # PyBullet, with the firmware on an emulated Cortex-M4
+RIGS = (*PHYSICS, QEMU)
 
 
 class Rig:
     """The nominal robot, or one drawn from the training ranges. Time moves only in `step`.
 
     From a reset until the firmware is armed, the body is held still, as a person would hold it.
+    While `hand` has a pose, it takes the place of the physics.
     """
 
     def __init__(
         self,
         scene: Scene,
-        physics: str,
+        name: str,
         *,
         faults: Sequence[Fault] = (),
+        needs: Calibration | None = None,
         drawn: bool = False,
         seed: int = 0,
         boot_id: int | None = None,
@@ -38,11 +48,17 @@ class Rig:
         self._joints, self._substeps = scene.robot.joints, scene.substeps
         if boot_id is None:
             boot_id = random.Random(seed).getrandbits(32)
-        self.firmware = HostFirmware(scene.robot, SIMULATED + physics, boot_id)
+        physics = "pybullet" if name == QEMU else name
         self.plant = Plant(scene, physics, seed=seed)
         if drawn:
             self.plant.parameters.draw(self.plant.everyone, self.plant.generator)
         apply_faults(faults, self.plant.parameters, scene.robot)
+        self._wiring, self.hand = Wiring(scene.robot, faults, needs), Hand(scene.robot)
+        self.firmware = (
+            QemuFirmware(scene.robot, f"{SIMULATED}{physics}; on a Cortex-M4 emulated by QEMU", boot_id)
+            if name == QEMU
+            else HostFirmware(scene.robot, SIMULATED + physics, boot_id)
+        )
         self.timestep = self.plant.timestep
         self._delay_substeps = int(torch.round(self.plant.parameters["delay"] / self.timestep))
         self._in_flight: deque[tuple[int, bytes]] = deque()
@@ -74,19 +90,27 @@ class Rig:
             self._tick()
         # Let go on a control tick, so that the body is free for as long as in the baseline, at any delay.
         if self._substep % self._substeps == 0:
-            self._held = self._held and self.firmware.mode.can_arm
-        if not self._held:
+            self._held = self._held and self.firmware.mode != Mode.ARMED
+        if self.hand.pose:
+            self.hand.step(self._torque, self.timestep)
+        elif not self._held:
             self.plant.step(torch.from_numpy(self._torque)[None])
         self._substep += 1
         self._sense()
         return self.firmware.transmit()
 
+    def close(self) -> None:
+        self.firmware.close()
+
     def _sense(self) -> None:
-        readings = self.plant.measure(self.plant.truth())
-        self._sensors = {name: values.numpy()[0] for name, values in readings.items()}
+        truth = self.plant.truth()
+        if self.hand.pose:
+            truth |= {name: torch.tensor(values[None]).float() for name, values in self.hand.truth().items()}
+        readings = {name: values.numpy()[0] for name, values in self.plant.measure(truth).items()}
+        self._sensors = self._wiring.sense(readings)
         self._tick()
 
     def _tick(self) -> None:
         # Counted in the firmware's whole-microsecond periods, so every state falls on a physics step.
         now_us = self._substep * self.firmware.description.period_us // self._substeps
-        self._torque = self.firmware.tick(now_us, self._sensors)
+        self._torque = self._wiring.drive(self.firmware.tick(now_us, self._sensors))

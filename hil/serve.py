@@ -2,21 +2,26 @@
 
 import secrets
 import time
-import zipfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from deploy.bundle import read_bundle
+from deploy.calibrate.operator import Pose
 from deploy.contract import Script
 from deploy.interrupts import deferred_interrupts
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.codec import FrameReader, Kind
+from firmware_bridge.description import describe
 from firmware_bridge.messages import Layout, Mode
 from firmware_bridge.port import DEFAULT_BAUD
 from hil.faults import Fault
+from hil.hand import HandServer
 from hil.rig import Rig
 from hil.wire import Wire, pty_wire, serial_wire
 from sim_train.robot_file import load_robot
 from sim_train.scene import Scene, scene_of
+from sim_train.spec_file import is_bundle
 
 NEW_PTY = "pty"
 SLIP_WARNING_S = 1.0
@@ -34,17 +39,22 @@ class Attendant:
         self._reset()
 
     def overhear(self, received: bytes) -> None:
-        """A host that says hello is a new one, and expects the script from its beginning."""
-        if any(frame.kind == Kind.HELLO for frame in self._reader.feed(received)):
-            self._next = 0
-            if self._mode.can_arm:
-                self._reset()
+        for frame in self._reader.feed(received):
+            if frame.kind == Kind.HELLO:  # a new host, which expects the script from its beginning
+                self._next = 0
+                if self._mode.can_arm:
+                    self._rig.hand.move(None)
+                    self._reset()
+            elif frame.kind == Kind.ARM and frame.payload < bytes(
+                [100]
+            ):  # in a trial, nothing else holds it up
+                self._rig.hand.move(self._rig.hand.pose or Pose())
 
     def watch(self) -> None:
         before, self._mode = self._mode, self._rig.firmware.mode
-        if self._mode == before:
+        if self._mode == before or (self._mode.can_arm and before.can_arm):
             return
-        if before.can_arm:
+        if self._mode == Mode.ARMED:
             self._next += 1
             self._notify("Armed.")
         if self._mode == Mode.FAULTED:
@@ -61,7 +71,7 @@ class Attendant:
 
 def open_robot(reference: str) -> tuple[Scene, Script | None]:
     """A bundle brings its task's scene and script. A robot alone starts at home."""
-    if reference.endswith(".dgate") or zipfile.is_zipfile(reference):
+    if is_bundle(reference):
         bundle = read_bundle(Path(reference))
         return scene_of(bundle), bundle.script
     robot = load_robot(reference)
@@ -76,23 +86,34 @@ def serve(
     baud: int = DEFAULT_BAUD,
     physics: str = "pybullet",
     faults: Sequence[Fault] = (),
+    needs: Calibration | None = None,
     seed: int = 0,
     notify: Callable[[str], None],
     announce: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Run until Ctrl-C or SIGTERM, which raise KeyboardInterrupt. `announce` is given the port's path."""
     # A restart must look like a reboot to a host, whatever the seed.
-    rig = Rig(scene, physics, faults=faults, seed=seed, boot_id=secrets.randbits(32))
-    Layout(rig.firmware.description, scene.robot).check_baud(baud)
-    attendant = Attendant(rig, script, notify)
-    with pty_wire() if port == NEW_PTY else serial_wire(port, baud) as wire, deferred_interrupts() as check:
+    boot_id = secrets.randbits(32)
+    Layout(describe(scene.robot), scene.robot).check_baud(baud)
+    with (
+        closing(Rig(scene, physics, faults=faults, needs=needs, seed=seed, boot_id=boot_id)) as rig,
+        closing(HandServer(rig.hand, boot_id)) as hand,
+        pty_wire() if port == NEW_PTY else serial_wire(port, baud) as wire,
+        deferred_interrupts() as check,
+    ):
+        attendant = Attendant(rig, script, notify)
         announce(wire.path)
         notify(f"Serving {scene.robot.name} (simulated in {physics}) on {wire.path}")
-        _play(rig, wire, attendant, check, notify)
+        _play(rig, wire, attendant, hand, check, notify)
 
 
 def _play(
-    rig: Rig, wire: Wire, attendant: Attendant, check: Callable[[], None], notify: Callable[[str], None]
+    rig: Rig,
+    wire: Wire,
+    attendant: Attendant,
+    hand: HandServer,
+    check: Callable[[], None],
+    notify: Callable[[str], None],
 ) -> None:
     started, slipped_s, warn_after_s = time.monotonic(), 0.0, SLIP_WARNING_S
     while True:
@@ -106,6 +127,7 @@ def _play(
             notify(f"This machine is too busy: the robot's clock has lost {slipped_s:.1f} s so far.")
         received = wire.read()
         attendant.overhear(received)
+        hand.answer()
         rig.receive(received)
         wire.write(rig.step())
         attendant.watch()

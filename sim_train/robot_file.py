@@ -10,8 +10,8 @@ import numpy as np
 
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.spec import RobotSpec, read_robot
+from sim_train.spec_file import BUILT_IN, find_file
 
-BUILT_IN = Path(__file__).parent / "robots"
 MAX_MODEL_BYTES = 16 << 20
 PACKAGE_SCHEME = "package://"
 
@@ -20,17 +20,6 @@ PACKAGE_SCHEME = "package://"
 class Robot:
     spec: RobotSpec
     mjcf: str
-
-
-def find_file(reference: str | Path, built_in: Path, kind: str, folder: Path = Path()) -> Path:
-    """Resolve a built-in name, or a path from `folder`."""
-    names = sorted(path.stem for path in built_in.glob("*.toml"))
-    if str(reference) in names:
-        return built_in / f"{reference}.toml"
-    path = folder / Path(str(reference).replace("\\", "/")).expanduser()
-    if not path.is_file() and not path.suffix:
-        raise InputError(unknown(f"built-in {kind}", str(reference), names) + " Or give a TOML file.")
-    return path
 
 
 def load_robot(reference: str | Path, folder: Path = Path()) -> Robot:

@@ -13,7 +13,8 @@ from firmware_bridge.errors import DriftgateError, InputError, unknown
 from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text
 from firmware_bridge.spec import RobotSpec
 from sim_train.learning.settings import TrainSettings
-from sim_train.robot_file import Robot, find_file, load_robot
+from sim_train.robot_file import Robot, load_robot
+from sim_train.spec_file import find_file
 from sim_train.tasks import Task, TaskSettings
 
 TASK_FORMAT = 1

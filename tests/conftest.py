@@ -39,7 +39,7 @@ def bundle_path():
 @pytest.fixture
 def cartpole_files(tmp_path):
     """The built-in cart-pole as a user's own files."""
-    from sim_train.robot_file import BUILT_IN
+    from sim_train.spec_file import BUILT_IN
 
     shutil.copy(BUILT_IN / "cartpole.toml", tmp_path / "robot.toml")
     shutil.copy(BUILT_IN / "cartpole.xml", tmp_path)

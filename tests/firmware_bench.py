@@ -6,6 +6,7 @@ import tty
 
 import numpy as np
 
+from firmware_bridge.build import SOURCE_FOLDER
 from firmware_bridge.host_firmware import HostFirmware
 from firmware_bridge.link import Link
 from firmware_bridge.port import Port
@@ -32,6 +33,24 @@ def arm_spec(**changes):
     return RobotSpec.model_validate(values | changes)
 
 
+def wide_spec(count, **changes):
+    names = [f"j{index}" for index in range(count)]
+    motor = {"mode": "position", "kp": 1.0, "torque_limit": 1.0}
+    return arm_spec(joints={name: {} for name in names}, actuators=dict.fromkeys(names, motor), **changes)
+
+
+def twelve_joints(**changes):
+    imu = {kind: {"kind": kind, "site": "base"} for kind in ("orientation", "gyro", "accelerometer")}
+    return wide_spec(12, sensors=imu, **changes)
+
+
+def with_motors(spec, **settings):
+    values = spec.model_dump()
+    return arm_spec(
+        **values | {"actuators": {name: each | settings for name, each in values["actuators"].items()}}
+    )
+
+
 def still_sensors(spec):
     sensors = {name: np.zeros(width, np.float32) for name, width in spec.sensor_widths.items()}
     for name, sensor in spec.sensors.items():
@@ -44,13 +63,14 @@ class Bench:
 
     name = "lockstep"
 
-    def __init__(self, spec, board="bench", now_us=0):
+    def __init__(self, spec, board="bench", now_us=0, source=SOURCE_FOLDER):
         self.spec, self.now_us = spec, now_us
-        self.firmware = HostFirmware(spec, board, BOOT_ID, now_us)
+        self.firmware = HostFirmware(spec, board, BOOT_ID, now_us, source)
         self.sensors = still_sensors(spec)
-        self.torque = None
-        self.heard = b""
-        self.tamper = lambda sent: sent
+        self.torque = np.zeros(len(spec.actuators))
+        self.heard = bytearray()
+        self.tamper = self.tamper_with_host = lambda sent: sent
+        self.move = lambda torque: None
         self.device_end, self._host_end = os.openpty()
         tty.setraw(self._host_end)
         os.set_blocking(self.device_end, False)
@@ -74,9 +94,10 @@ class Bench:
         with contextlib.suppress(BlockingIOError):
             received = os.read(self.device_end, 4096)
             self.heard += received
-            self.firmware.receive(received)
+            self.firmware.receive(self.tamper_with_host(received))
         self.firmware.tick(self.now_us, self.sensors)
         self.now_us += TICK_US
+        self.move(self.torque)
         self.torque = self.firmware.tick(self.now_us, self.sensors)
         if sent := self.firmware.transmit():
             os.write(self.device_end, self.tamper(sent))

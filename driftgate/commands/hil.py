@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Option
 
-from driftgate.options import Baud, BundleFile, Explore, Faults, Json, Overwrite, Physics, Seed
+from driftgate.options import (
+    Baud,
+    BundleFile,
+    CalibrationFile,
+    Explore,
+    Faults,
+    Json,
+    Overwrite,
+    Physics,
+    RobotOrBundle,
+    Seed,
+    open_calibration,
+)
 from driftgate.terminal import Terminal, command, table
 from firmware_bridge.port import DEFAULT_BAUD
 
@@ -15,12 +27,20 @@ if TYPE_CHECKING:
 
 def run(
     bundle: BundleFile,
-    rig: Annotated[str, Option(metavar="mujoco|pybullet", help="The rig's physics.", show_default=False)],
+    rig: Annotated[
+        str,
+        Option(
+            metavar="mujoco|pybullet|qemu",
+            help="qemu is PyBullet with an emulated Cortex-M4.",
+            show_default=False,
+        ),
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="For the recording and the report.", show_default=False)],
     episodes: Annotated[int | None, Option(min=1, metavar="N", help="The whole script by default.")] = None,
     seed: Seed = 0,
     explore: Explore = False,
     faults: Faults = None,
+    calibration: CalibrationFile = None,
     drawn: Annotated[
         bool, Option("--drawn", help="A robot drawn from the training ranges, not the nominal one.")
     ] = False,
@@ -45,6 +65,7 @@ def run(
             seed=seed,
             explore=explore,
             faults=[parse_fault(text) for text in faults or ()],
+            calibration=open_calibration(calibration),
             drawn=drawn,
             realtime=realtime,
             overwrite=overwrite,
@@ -81,18 +102,16 @@ def compare(
 
 
 def serve(
-    robot: Annotated[
-        str,
-        Argument(
-            metavar="ROBOT|BUNDLE", help="A built-in robot, a robot file or a bundle.", show_default=False
-        ),
-    ],
+    robot: RobotOrBundle,
     port: Annotated[
         str, Option("--port", metavar="PORT", help="A serial port, or pty to make one.", show_default=False)
     ],
     physics: Physics = "pybullet",
     faults: Faults = None,
     baud: Baud = DEFAULT_BAUD,
+    calibration: Annotated[
+        Path | None, Option(metavar="FILE", help="Play a robot that needs this calibration.")
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Play a simulated robot on a serial port in real time, until Ctrl-C.
@@ -113,6 +132,7 @@ def serve(
                 baud=baud,
                 physics=physics,
                 faults=injected,
+                needs=open_calibration(calibration),
                 seed=seed,
                 notify=terminal.say,
                 announce=lambda path: print(path, flush=True),

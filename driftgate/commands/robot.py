@@ -1,20 +1,34 @@
 """run."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Option
 
-from driftgate.options import Baud, BundleFile, Engine, Explore, Json, Overwrite, Seed
-from driftgate.terminal import command, table
+from driftgate.options import (
+    Baud,
+    BundleFile,
+    CalibrationFile,
+    Engine,
+    Explore,
+    Json,
+    Overwrite,
+    Seed,
+    SerialPort,
+    open_calibration,
+)
+from driftgate.terminal import Terminal, command, table
 from firmware_bridge.port import DEFAULT_BAUD
+
+if TYPE_CHECKING:
+    from deploy.session import RunSummary
+
+INTERRUPTED = "Interrupted. The robot is in its safe state, and any recording is readable."
 
 
 def run(
     bundle: BundleFile,
-    port: Annotated[
-        str, Option("--port", metavar="PORT", help="The robot's serial port.", show_default=False)
-    ],
+    port: SerialPort,
     record: Annotated[Path | None, Option(metavar="FILE", help="Record to this .mcap file.")] = None,
     episodes: Annotated[
         int | None, Option(metavar="N", help="Episodes of the bundle's script. One by default.")
@@ -23,6 +37,7 @@ def run(
     explore: Explore = False,
     engine: Engine = "auto",
     baud: Baud = DEFAULT_BAUD,
+    calibration: CalibrationFile = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -31,9 +46,7 @@ def run(
 
     Example: `driftgate run cartpole.dgate --port /dev/ttyUSB0 --episodes 5 --record today.mcap`
     """
-    with command(
-        as_json, "Interrupted. The robot is in its safe state, and any recording is readable."
-    ) as terminal:
+    with command(as_json, INTERRUPTED) as terminal:
         from deploy.bundle import read_bundle
         from deploy.session import run_on_port
 
@@ -41,6 +54,7 @@ def run(
             read_bundle(bundle),
             port,
             baud=baud,
+            calibration=open_calibration(calibration),
             record=record,
             overwrite=overwrite,
             episodes=episodes,
@@ -50,7 +64,11 @@ def run(
             engine=engine,
             notify=terminal.say,
         )
-        rows = [("ticks", f"{summary.ticks}, and {summary.lost_ticks} lost"), *summary.realness]
-        terminal.finish(
-            summary.model_dump(mode="json"), table(rows + ([("recording", str(record))] if record else []))
-        )
+        report_run(terminal, summary, record)
+
+
+def report_run(terminal: Terminal, summary: "RunSummary", record: Path | None) -> NoReturn:
+    rows = [("ticks", f"{summary.ticks}, and {summary.lost_ticks} lost"), *summary.realness]
+    terminal.finish(
+        summary.model_dump(mode="json"), table(rows + ([("recording", str(record))] if record else []))
+    )

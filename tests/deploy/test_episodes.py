@@ -1,17 +1,19 @@
 """Episodes and the safety layer, against the compiled firmware on a pty."""
 
+import itertools
 import math
 import os
 import struct
 
 import numpy as np
 import pytest
-from firmware_bench import BOOT_ID, Bench, arm_spec
+from firmware_bench import BOOT_ID, Bench, arm_spec, with_motors
 from toy_bundle import STD, toy_bundle
 
 from deploy.controller import Controller
 from deploy.recording import read_recording
 from deploy.robot import SerialRobot
+from deploy.safety import SafetyLayer
 from deploy.session import plan_episodes, run_episodes, run_on_port
 from deploy.start_pose import StartPose
 from firmware_bridge.codec import FrameReader, Kind
@@ -30,7 +32,9 @@ class Run:
         robot = SerialRobot(self.bench.port, spec, self.bench)
         reset = StartPose(spec, bundle.script.start_ranges, robot.simulated, self.notices.append)
         controller, planned = Controller(bundle, "cpu", explore, seed), bundle.script.take(episodes)
-        return run_episodes(bundle, robot, controller, planned, reset, self.path, True, self.notices.append)
+        return run_episodes(
+            bundle.digest, robot, controller, planned, reset, self.path, True, self.notices.append
+        )
 
     @property
     def recording(self):
@@ -38,7 +42,7 @@ class Run:
 
     @property
     def targets(self):
-        frames = FrameReader().feed(self.bench.heard)
+        frames = FrameReader().feed(bytes(self.bench.heard))
         return [struct.unpack_from("<f", frame.payload)[0] for frame in frames if frame.kind == Kind.COMMAND]
 
     def at_step(self, step, change):
@@ -120,6 +124,8 @@ def test_a_non_finite_command_is_never_sent(run):
     [
         (lambda bench: bench.sensors["imu"].fill(0), "quaternion of length 0"),
         (lambda bench: bench.sensors["joint_vel"].fill(math.nan), "joint 'a' gave a non-finite"),
+        (lambda bench: bench.firmware.board.readings["emergency_stop"].fill(1), "emergency stop"),
+        (lambda bench: bench.firmware.board.readings["age_us"].fill(10**6), "stale encoder"),
         (lambda bench: setattr(bench, "now_us", bench.now_us + 400_000), "watchdog"),
         (lambda bench: setattr(bench, "tamper", lambda _: b""), "sent no state"),
         (lambda bench: setattr(bench, "firmware", HostFirmware(bench.spec, "b", BOOT_ID + 1)), "rebooted"),
@@ -175,7 +181,53 @@ def test_it_does_not_arm_away_from_the_start(run):
     run.bench.sensors["joint_pos"][1:3] = 2 * math.pi, 0.5  # a whole turn of the free joint is no distance
     with pytest.raises(RigFault, match=r"joint 'b' is at 0\.500"):
         run()
-    assert Kind.ARM not in [frame.kind for frame in FrameReader().feed(run.bench.heard)]
+    assert Kind.ARM not in [frame.kind for frame in FrameReader().feed(bytes(run.bench.heard))]
+
+
+def test_a_nan_action_is_refused_by_name(run):
+    robot = SerialRobot(run.bench.port, run.bench.spec, run.bench)
+    safety = SafetyLayer(robot, print, lambda: None)
+    with pytest.raises(RigFault, match="Refused the command nan for joint 'b'"), safety.armed():
+        safety.send(np.array([0, math.nan, 0], np.float32))
+    assert run.bench.firmware.mode == Mode.DISARMED
+
+
+def test_an_emergency_stop_between_episodes_ends_the_run(run):
+    switch = run.bench.firmware.board.readings["emergency_stop"]
+
+    def press_once_at_rest(torque):
+        switch.fill(len(run.notices) == 1 and run.bench.firmware.mode == Mode.DISARMED and next(rests) == 12)
+
+    rests, run.bench.move = itertools.count(), press_once_at_rest
+    with pytest.raises(RigFault, match="emergency stop"):
+        run(episodes=2)
+    assert len(run.recording.episodes) == 1 and run.bench.firmware.mode == Mode.FAULTED
+
+
+def test_it_does_not_start_while_the_emergency_stop_is_pressed(run):
+    run.bench.firmware.board.readings["emergency_stop"] = True
+    with pytest.raises(RigFault, match="emergency stop is pressed"):
+        run()
+    assert not run.targets
+
+
+def test_standing_torque_above_the_continuous_rating_stops_the_run(tmp_path):
+    with Bench(with_motors(arm_spec(), continuous_torque=4.0, peak_time=0.1)) as bench:
+        with pytest.raises(RigFault, match="overload: joint 'c'"):
+            Run(bench, tmp_path / "run.mcap")(offset=0.19, steps=100)
+        assert not bench.torque.any()
+
+
+def test_a_holding_arm_does_not_sag_when_it_is_armed_again():
+    with Bench(arm_spec(safe_state="hold")) as bench:
+        safety = SafetyLayer(SerialRobot(bench.port, bench.spec, bench), print, lambda: None)
+        with safety.armed():
+            pass
+        bench.sensors["joint_pos"][0], torques = -0.25, []
+        safety.read()
+        bench.move = lambda torque: torques.append(torque[0])
+        with safety.armed():
+            np.testing.assert_allclose(torques, 2.5, atol=1e-3)
 
 
 def test_episodes_and_duration():

@@ -22,13 +22,11 @@ from firmware_bridge.messages import Mode
 
 HOST = """
 import sys
-from pathlib import Path
-from deploy.bundle import read_bundle
-from deploy.session import run_on_port
+from driftgate.cli import main
 try:
-    run_on_port(read_bundle(Path(sys.argv[1])), sys.argv[2], record=Path(sys.argv[3]), notify=print)
-except KeyboardInterrupt:
-    sys.exit(130 if {"torch", "mujoco"}.isdisjoint(sys.modules) else 1)
+    main()
+except SystemExit as stop:
+    sys.exit(stop.code if {"torch", "mujoco"}.isdisjoint(sys.modules) else 99)
 """
 SPEC = arm_spec(watchdog=2.0)  # a long one also makes the host patient with a busy test machine
 
@@ -68,7 +66,7 @@ def host_mid_run(folder):
     device_end, host_end = os.openpty()
     tty.setraw(host_end)
     device, path = Device(device_end), folder / "run.mcap"
-    arguments = [folder / "toy.dgate", os.ttyname(host_end), path]
+    arguments = ["run", folder / "toy.dgate", "--port", os.ttyname(host_end), "--record", path]
     with subprocess.Popen([sys.executable, "-c", HOST, *arguments], stdin=subprocess.DEVNULL) as host:
         try:
             select.select([device_end], [], [], 60)
@@ -77,7 +75,7 @@ def host_mid_run(folder):
             yield host, device, path
         finally:
             host.kill()
-            os.close(device_end)
+            os.close(device.descriptor)
             os.close(host_end)
 
 
@@ -87,11 +85,12 @@ def test_a_killed_host_leaves_the_firmware_safe_within_its_timeout(tmp_path):
         host.wait()
         for _ in range(round(SPEC.watchdog * 1e6) // TICK_US + 2):
             device.firmware.receive(encode(Frame(Kind.HELLO, 0, 0, 0)))
+            device.firmware.receive(encode(Frame(Kind.PING, 0, BOOT_ID, device.now_us)))
             device.tick()
         assert device.firmware.fault_text.startswith("watchdog")
 
         for sequence, kind in enumerate([Kind.HELLO, Kind.ARM, Kind.COMMAND] * 20):
-            payload = bytes(36) if kind == Kind.COMMAND else b""
+            payload = bytes(36) if kind == Kind.COMMAND else b"\x64"
             device.firmware.receive(encode(Frame(kind, sequence, BOOT_ID, device.now_us, payload)))
             device.tick()
             assert device.firmware.mode == Mode.FAULTED and not device.torque.any()
@@ -114,3 +113,16 @@ def test_an_interrupt_disarms_and_finishes_the_recording(tmp_path, number):
         None,
         "interrupted",
     )
+
+
+def test_a_pulled_cable_ends_in_a_safe_robot_exit_code_3_and_a_readable_recording(tmp_path):
+    with host_mid_run(tmp_path) as (host, device, path):
+        os.close(device.descriptor)
+        device.descriptor = os.open(os.devnull, os.O_WRONLY)
+        assert host.wait(60) == 3
+        for _ in range(round(SPEC.watchdog * 1e6) // TICK_US + 2):
+            device.tick()
+        assert device.firmware.fault_text.startswith("watchdog") and not device.torque.any()
+    recording = read_recording(path)
+    assert recording.episodes[0].end == "rig_fault" and len(recording.episodes[0].command) > 5
+    assert "Check the cable" in recording.rig_fault

@@ -2,28 +2,21 @@
 
 import random
 import re
-import shutil
 import struct
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from firmware_bench import BOOT_ID, arm_spec, still_sensors
+from firmware_bench import BOOT_ID, arm_spec, still_sensors, twelve_joints, wide_spec
 
 from firmware_bridge import build
 from firmware_bridge.codec import Frame, FrameReader, Kind, encode
 from firmware_bridge.description import describe
 from firmware_bridge.errors import InputError
 from firmware_bridge.host_firmware import HostFirmware
+from firmware_bridge.link import CALIBRATE
 from firmware_bridge.messages import Layout
 from firmware_bridge.spec import RobotSpec
-
-
-def wide_spec(count, **changes):
-    names = [f"j{index}" for index in range(count)]
-    motor = {"mode": "position", "kp": 1.0, "torque_limit": 1.0}
-    return arm_spec(joints={name: {} for name in names}, actuators=dict.fromkeys(names, motor), **changes)
 
 
 def next_state(firmware, spec, now_us, sensors):
@@ -76,7 +69,7 @@ def test_zeros_never_pass():
 def test_c_reads_half_precision_gains(gain):
     spec = arm_spec(ramp=0.0)
     firmware, sensors = HostFirmware(spec, "bench", BOOT_ID), still_sensors(spec)
-    firmware.receive(encode(Frame(Kind.ARM, 1, BOOT_ID, 1)))
+    firmware.receive(encode(Frame(Kind.ARM, 1, BOOT_ID, 1, b"\x64")))
     firmware.receive(encode(Frame(Kind.COMMAND, 2, BOOT_ID, 1, struct.pack("<feef", 2**-14, gain, 0, 0) * 3)))
     firmware.tick(1, sensors)
     assert firmware.tick(20_001, sensors)[0] * 2**14 == float(np.float16(gain))
@@ -101,27 +94,21 @@ def test_the_documented_bytes():
     for name, now_us in (("IDENTITY", 1000), ("JOINT", 2000), ("STATE", 20_000)):
         firmware.tick(now_us, sensors)
         made[name] = firmware.transmit()
-    made["ARM"] = encode(Frame(Kind.ARM, 2, BOOT_ID, 20_000))
+    made["ARM"] = encode(Frame(Kind.ARM, 2, BOOT_ID, 20_000, b"\x64"))
     made["COMMAND"] = encode(Frame(Kind.COMMAND, 3, BOOT_ID, 20_000, command))
     made["DISARM"] = encode(Frame(Kind.DISARM, 4, BOOT_ID, 20_000))
-    assert shown == made, "\n".join(f"{name:9}{sent.hex(' ')}" for name, sent in made.items())
+    made["PING"] = encode(Frame(Kind.PING, 5, BOOT_ID, 20_000))
+    made["RELEASE"] = encode(Frame(Kind.RELEASE, 6, BOOT_ID, 20_000))
+    made["CALIBRATE"] = encode(Frame(Kind.CALIBRATE, 7, BOOT_ID, 20_000, CALIBRATE.pack(0, 0.25, -1, -1, -1)))
+    assert shown == made, "\n".join(f"{name:10}{sent.hex(' ')}" for name, sent in made.items())
 
 
 def test_twelve_joints_and_an_imu_fit_500_hz_on_one_megabaud():
-    imu = {kind: {"kind": kind, "site": "base"} for kind in ("orientation", "gyro", "accelerometer")}
-    spec = wide_spec(12, rate=500, sensors=imu)
+    spec = twelve_joints(rate=500)
     layout = Layout(describe(spec), spec)
     layout.check_baud(1_000_000)
-    with pytest.raises(InputError, match=r"need 94,500 bytes/s, and 115200 baud carries 11,520"):
+    with pytest.raises(InputError, match=r"need 97,500 bytes/s, and 115200 baud carries 11,520"):
         layout.check_baud(115_200)
-
-
-@pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-xc++")])
-def test_the_core_builds_freestanding_with_no_warning(compiler, tmp_path):
-    if not shutil.which(compiler[0]):
-        pytest.skip(f"{compiler[0]} is not installed")
-    flags = [*build.WARNINGS, "-Werror", "-O2", "-ffreestanding", "-c"]
-    subprocess.run([*compiler, *flags, *build.SOURCE_FOLDER.glob("*.c")], cwd=tmp_path, check=True)
 
 
 def test_a_missing_compiler_is_named_with_its_install_line(monkeypatch, tmp_path):

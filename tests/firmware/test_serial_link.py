@@ -1,15 +1,20 @@
 """The host's link against the compiled firmware, over a real pty."""
 
+import math
 import os
 import struct
 
 import numpy as np
 import pytest
-from firmware_bench import BOOT_ID, Bench, arm_spec
+from firmware_bench import BOOT_ID, Bench, arm_spec, with_motors
+from noisy_line import run_noisy_line
+from serial.tools.list_ports_common import ListPortInfo
 
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.codec import Frame, FrameReader, Kind, encode
 from firmware_bridge.errors import InputError, RigFault
 from firmware_bridge.host_firmware import HostFirmware
+from firmware_bridge.messages import Mode
 from firmware_bridge.port import Port
 
 LEGS, PARTS = ("FL", "FR", "RL", "RR"), ("hip", "thigh", "calf")
@@ -39,7 +44,7 @@ def bench():
 
 def test_joint_a_gets_kp_10_on_the_wire(bench):
     state = drive(bench.connect(), [0.1, 0.1, 0.1])
-    last = FrameReader().feed(bench.heard)[-1]
+    last = FrameReader().feed(bytes(bench.heard))[-1]
     assert last.kind == Kind.COMMAND
     assert [kp for _, kp, _, _ in struct.iter_unpack("<feef", last.payload)] == [10, 20, 30]
     np.testing.assert_allclose(state.torque, [1, 2, 3], atol=1e-3)
@@ -86,6 +91,20 @@ def test_boot_text_and_silence_then_a_reboot(bench):
     assert {name for name, count in link.counters.items() if count} == {"states"}
     bench.firmware = HostFirmware(bench.spec, "bench", BOOT_ID + 1, bench.now_us)
     with pytest.raises(RigFault, match="rebooted"):
+        link.next_state()
+    link.send_arm()
+    link.send_command(np.ones(3, np.float32))
+    for _ in range(50):
+        bench.wait()
+        assert bench.firmware.mode == Mode.DISARMED
+
+
+def test_a_reboot_with_the_same_boot_id_is_seen(bench):
+    for _ in range(200):
+        bench.wait()
+    link = bench.connect()
+    bench.firmware, bench.now_us = HostFirmware(bench.spec, "bench", BOOT_ID), 0
+    with pytest.raises(RigFault, match=r"rebooted|sent no state"):
         link.next_state()
 
 
@@ -151,3 +170,99 @@ def test_ports_that_cannot_be_opened(bench, tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(RigFault, match="not a serial port"):
         Port(str(tmp_path / "notes"), 115_200)
+
+
+@pytest.mark.parametrize("share", [1 / 200, 1 / 10])
+def test_flips_drops_repeats_and_splits_stop_nothing_and_are_counted_exactly(share):
+    result = run_noisy_line(2000, share, seed=0)
+    assert result["counted"] == result["expected"] and result["expected"]["device_damaged"] > 0
+    assert (result["stops"], result["wrong_torques"]) == (0, 0)
+
+
+def test_a_run_of_losses_goes_safe(bench):
+    link = bench.connect()
+    state, bench.tamper_with_host = drive(link, [1, 1, 1]), lambda _: b""
+    for _ in range(6):
+        link.send_command(np.ones(3, np.float32))
+        state = link.next_state()
+    assert state.fault_text.startswith("watchdog") and not bench.torque.any()
+
+
+def test_a_rate_that_the_baud_cannot_carry_is_refused_before_a_byte_is_sent():
+    sensors = {f"s{index}": {"kind": "gyro", "site": "base"} for index in range(7)}
+    with Bench(arm_spec(rate=200, sensors=sensors)) as bench:
+        bench.port.baud = 115_200
+        with pytest.raises(
+            InputError, match=r"157-byte .* need 31,400 bytes/s, and 115200 baud carries 11,520"
+        ):
+            bench.connect()
+        bench.wait()
+        assert not bench.heard
+
+
+def test_the_clock_and_the_round_trip_are_tracked(bench):
+    bench.now = lambda: 100 + bench.now_us * 1.0002e-6
+    link, in_flight = bench.connect(), b""
+    for _ in range(500):
+        link.next_state()
+        bench.port.write(in_flight)
+        in_flight = link.frame(Kind.PING)
+    timing = link.timing.summary()
+    assert (timing.round_trip, timing.worst_round_trip, timing.warning) == (0.02, 0.02, "")
+    assert timing.clock_drift == pytest.approx(2e-4, rel=0.01)
+    assert timing.clock_offset == pytest.approx(100.002, abs=5e-4)
+
+
+def test_a_device_is_found_by_its_usb_identity(bench, monkeypatch):
+    def plugged(path, serial):
+        port = ListPortInfo(path)
+        port.vid, port.pid, port.serial_number = 0x0403, 0x6001, serial
+        return port
+
+    ports = [plugged(bench.port.path, "AB1"), plugged("/dev/pts/99999", "AB12")]
+    monkeypatch.setattr("serial.tools.list_ports.comports", lambda: ports)
+    bench.port.close()
+    bench.port = Port("usb:0403:6001:ab1", 1_000_000)
+    link = bench.connect()
+    with pytest.raises(InputError, match="it is of usb:0403:6001:AB12, and this is usb:0403:6001:AB1"):
+        link.calibrate(Calibration(robot="arm", device="usb:0403:6001:AB12"))
+    with pytest.raises(RigFault, match="2 ports are usb:0403:6001"):
+        Port("usb:0403:6001", 1_000_000)
+    with pytest.raises(RigFault, match=r"No device is usb:1a86:7523.*usb:0403:6001:AB12"):
+        Port("usb:1a86:7523", 1_000_000)
+    with pytest.raises(InputError, match="not a USB identity"):
+        Port("usb:ftdi", 1_000_000)
+
+
+def test_firmware_may_add_a_guard_but_not_lack_one():
+    guarded = with_motors(arm_spec(voltage=(20, 26)), continuous_torque=4.0)
+    with Bench(guarded) as bench:
+        assert bench.connect(arm_spec()).next_state().voltage == 23
+    with (
+        Bench(arm_spec()) as bench,
+        pytest.raises(InputError, match="continuous_torque is 4 in the robot file"),
+    ):
+        bench.connect(guarded)
+
+
+def test_a_wrapping_encoder_spans_496_counts():
+    count = math.tau / 4096
+    with Bench(arm_spec(joints={name: {"wrap": math.tau} for name in "abc"})) as bench:
+        link, positions = bench.connect(), []
+        for reading in (3900, 4095, 0, 300):
+            bench.sensors["joint_pos"][0] = reading * count
+            positions.append(link.next_state().sensors["joint_pos"][0])
+    assert np.ptp(positions) / count == pytest.approx(496, abs=0.01)
+
+
+def test_a_new_calibration_never_drops_a_holding_robot():
+    with Bench(arm_spec(safe_state="hold")) as bench:
+        link, first = bench.connect(), Calibration(robot="arm", joints={"a": {"zero": 0.1}})
+        link.calibrate(first)
+        assert drive(link, [0, 0, 0]).sensors["joint_pos"][0] == np.float32(-0.1)
+        link.send_disarm()
+        link = bench.connect()
+        link.calibrate(first)
+        with pytest.raises(InputError, match="would drop it"):
+            link.calibrate(Calibration(robot="arm"))
+        assert bench.firmware.mode == Mode.RESTING

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -87,6 +88,29 @@ def test_a_command_acts_a_whole_number_of_substeps_late(record, monkeypatch, del
         np.testing.assert_allclose(episode.delay, substeps * 0.005)
 
 
+def test_the_emulated_cortex_m4_gives_the_host_builds_recording(record):
+    bundle = bundle_on(cartpole(), offset=10.0, steps=30)
+    host, emulated = (record(bundle, physics=rig, episodes=2, explore=True) for rig in ("pybullet", "qemu"))
+    assert emulated.realness.firmware == "the C core, on a Cortex-M4 emulated by QEMU"
+    assert emulated.counters == host.counters and emulated.events == host.events
+    for ours, theirs in zip(emulated.episodes, host.episodes, strict=True):
+        np.testing.assert_array_equal(ours.sensors["joint_pos"], theirs.sensors["joint_pos"])
+
+
+def test_a_dead_emulator_is_a_rig_fault():
+    with closing(Rig(cartpole(), "qemu")) as rig:
+        rig.firmware.process.kill()
+        rig.firmware.process.wait()
+        with pytest.raises(RigFault, match="QEMU stopped"):
+            rig.step()
+
+
+def test_a_missing_emulator_is_named_with_its_install_line(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match="apt install gcc-arm-none-eabi qemu-system-arm"):
+        Rig(cartpole(), "qemu")
+
+
 def test_the_body_is_held_until_it_is_armed():
     rig = Rig(cartpole(), "mujoco")
     rig.reset({"pole": 1.0})
@@ -139,6 +163,12 @@ def test_real_time(record):
         ("delay=nan", "added seconds"),
         ("sensor_noise=lots", "a factor"),
         ("motor_strength=-1", "a factor"),
+        ("joint_sign=knee", "unknown joint 'knee'"),
+        ("joint_sign:cart=2", "a joint's name"),
+        ("imu_mount=90,0,0", "in rad"),
+        ("imu_mount=1,0", "in rad"),
+        ("imu_order=zyx", "imu_order=xyzw"),
+        ("gyro_scale=2", "that cartpole lacks"),
         ("delay:cart=0.1", "whole robot"),
         ("motor_strength:pole=0.5", "unknown driven joint 'pole'"),
     ],

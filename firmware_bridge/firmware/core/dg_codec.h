@@ -7,7 +7,7 @@
 #define DG_LARGER(a, b) ((a) > (b) ? (a) : (b))
 /* A header, the longest of STATE, COMMAND and IDENTITY, and a CRC. */
 #define DG_MAX_FRAME                                                                              \
-    (11 + DG_LARGER(12 + 12 * DG_MAX_JOINTS + 4 * DG_MAX_SENSOR_VALUES, 18 + 2 * DG_MAX_NAME) + 4)
+    (11 + DG_LARGER(18 + 12 * DG_MAX_JOINTS + 4 * DG_MAX_SENSOR_VALUES, 26 + 2 * DG_MAX_NAME) + 4)
 #define DG_BUFFER_SIZE (2 * (DG_MAX_FRAME + DG_MAX_FRAME / 254 + 2) + 1)
 
 typedef struct {

@@ -1,12 +1,13 @@
-/* The firmware core. A board calls these from one thread, and never from an interrupt:
+/* The firmware core. dg_loop() makes these calls, from one thread and never from an interrupt:
  *
  *     dg_receive(&device, received, count);
- *     dg_tick(&device, now_us, &readings, torques);
+ *     dg_tick(&device, now_us, &readings, outputs);
  *     count = dg_transmit(&device, to_send, room_in_the_uart);
  */
 #ifndef DG_DEVICE_H
 #define DG_DEVICE_H
 
+#include "dg_axis.h"
 #include "dg_codec.h"
 #include "dg_safety.h"
 
@@ -14,6 +15,8 @@
 
 typedef struct {
     dg_safety safety;
+    dg_axis axes[DG_MAX_JOINTS];
+    dg_readings readings; /* this tick's, calibrated */
     dg_decoder decoder;
     dg_encoder encoder;
     uint8_t inbox[DG_BUFFER_SIZE];
@@ -30,22 +33,14 @@ typedef struct {
     uint16_t parts_to_describe;
 } dg_device;
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* `robot` must outlive the device, and `boot_id` must differ from one boot to the next.
  * Returns false, and the device must not be used, if the robot does not fit the buffers. */
-bool dg_init(dg_device *device, const dg_robot *robot, uint32_t boot_id, uint32_t now_us);
+DG_EXTERN bool dg_init(dg_device *device, const dg_robot *robot, uint32_t boot_id, uint32_t now_us);
 /* Queues bytes from the host for the next tick. Returns how many there was room for. */
-size_t dg_receive(dg_device *device, const uint8_t *bytes, size_t count);
-/* Gives one torque for each joint, in N m. `now_us` may wrap, and may equal the last call's. */
-void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *readings, float *torques);
+DG_EXTERN size_t dg_receive(dg_device *device, const uint8_t *bytes, size_t count);
+/* Gives one output for each joint. `now_us` may wrap, and may equal the last call's. */
+DG_EXTERN void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *raw, dg_output *outputs);
 /* Takes up to `capacity` bytes for the host. Returns how many. */
-size_t dg_transmit(dg_device *device, uint8_t *bytes, size_t capacity);
-
-#ifdef __cplusplus
-}
-#endif
+DG_EXTERN size_t dg_transmit(dg_device *device, uint8_t *bytes, size_t capacity);
 
 #endif

@@ -1,10 +1,11 @@
 /* The messages of docs/protocol.md, between the codec and the safety state machine. */
 #include "dg_device.h"
 
-enum { HELLO = 0x01, ARM, DISARM, COMMAND, IDENTITY = 0x81, JOINT, SENSOR, STATE };
+enum { HELLO = 0x01, ARM, DISARM, COMMAND, PING, RELEASE, CALIBRATE, IDENTITY = 0x81, JOINT, SENSOR, STATE };
 
 #define HEADER_SIZE 11u
 #define JOINT_COMMAND_SIZE 12u
+#define CALIBRATE_SIZE 17u
 #define UNKNOWN_DELAY UINT32_MAX
 /* The watchdog bounds the gap between commands. This bounds their age, which a backlog can grow. */
 #define MAX_AGE_IN_WATCHDOGS 3u
@@ -29,8 +30,9 @@ static uint16_t part_count(const dg_robot *robot) {
 
 bool dg_init(dg_device *device, const dg_robot *robot, uint32_t boot_id, uint32_t now_us) {
     if (robot->joint_count > DG_MAX_JOINTS || sensor_values(robot) > DG_MAX_SENSOR_VALUES) return false;
-    if (robot->period_us == 0) return false;
+    if (robot->sensor_count > DG_MAX_SENSOR_VALUES || robot->period_us == 0) return false;
     dg_safety_init(&device->safety, robot);
+    for (uint8_t i = 0; i < robot->joint_count; i++) dg_axis_init(&device->axes[i], &robot->joints[i]);
     dg_decoder_init(&device->decoder);
     dg_encoder_init(&device->encoder);
     device->inbox_size = 0;
@@ -53,13 +55,13 @@ static bool is_recent(const dg_device *device, const request *frame) {
            age_us(device, frame) <= MAX_AGE_IN_WATCHDOGS * device->safety.robot->watchdog_us;
 }
 
-static bool take_arm(dg_device *device, const request *frame, const dg_readings *readings) {
+static bool take_arm(dg_device *device, const request *frame) {
     /* The host repeats ARM until it sees the effect, so extra ones are no error. */
-    if (device->safety.mode == DG_ARMED || device->safety.mode == DG_FAULTED) return true;
+    if (!dg_safety_can_arm(&device->safety)) return true;
+    if (frame->payload_size != 1 || frame->payload[0] > 100u || !is_recent(device, frame)) return false;
     /* It must answer a state from after the last stop, or an ARM left in a buffer could restart the robot. */
-    if (frame->payload_size || !is_recent(device, frame)) return false;
     if (age_us(device, frame) >= device->safety.in_mode_us) return false;
-    dg_safety_arm(&device->safety, readings);
+    dg_safety_arm(&device->safety, &device->readings, (float)frame->payload[0] / 100.0f);
     device->host_sequence = frame->sequence;
     device->answered_us = frame->state_us - 1u; /* the first command may answer the same state */
     device->delay_us = UNKNOWN_DELAY;
@@ -91,7 +93,22 @@ static bool take_command(dg_device *device, const request *frame) {
     return true;
 }
 
-static bool take_frame(dg_device *device, const uint8_t *bytes, size_t size, const dg_readings *readings) {
+/* Only with no torque, as it moves every limit and may reverse the motor. */
+static bool take_calibration(dg_device *device, const request *frame) {
+    const uint8_t *bytes = frame->payload;
+    dg_calibration calibration;
+    if (device->safety.mode != DG_DISARMED || !is_recent(device, frame)) return false;
+    if (frame->payload_size != CALIBRATE_SIZE || bytes[0] >= device->safety.robot->joint_count) return false;
+    calibration.zero = dg_get_f32(bytes + 1);
+    calibration.scale = dg_get_f32(bytes + 5);
+    calibration.velocity_scale = dg_get_f32(bytes + 9);
+    calibration.motor_sign = dg_get_f32(bytes + 13);
+    if (!dg_axis_calibrate(&device->axes[bytes[0]], &calibration)) return false;
+    device->safety.in_mode_us = 0; /* an ARM must answer a state that was read through it */
+    return true;
+}
+
+static bool take_frame(dg_device *device, const uint8_t *bytes, size_t size) {
     request frame;
     if (size < HEADER_SIZE) return false;
     frame.sequence = dg_get_u16(bytes + 1);
@@ -104,12 +121,20 @@ static bool take_frame(dg_device *device, const uint8_t *bytes, size_t size, con
         if (!device->parts_to_describe) device->parts_to_describe = part_count(device->safety.robot);
         return true;
     case ARM:
-        return take_arm(device, &frame, readings);
+        return take_arm(device, &frame);
     case DISARM: /* obeyed whatever its age or boot id */
-        dg_safety_disarm(&device->safety, readings);
+        dg_safety_disarm(&device->safety, &device->readings);
         return true;
     case COMMAND:
         return take_command(device, &frame);
+    case PING: /* times the round trip, and feeds nothing */
+        if (frame.boot_id != device->boot_id) return false;
+        if (device->safety.mode != DG_ARMED) device->delay_us = age_us(device, &frame);
+        return true;
+    case RELEASE: /* may drop a load, so an old one is not obeyed */
+        return is_recent(device, &frame) && dg_safety_release(&device->safety);
+    case CALIBRATE:
+        return take_calibration(device, &frame);
     default:
         return false;
     }
@@ -136,10 +161,13 @@ static void send_part(dg_device *device, uint16_t part) {
         dg_put_u32(out, robot->period_us);
         dg_put_u32(out, robot->watchdog_us);
         dg_put_u32(out, robot->ramp_us);
+        dg_put_f32(out, robot->min_voltage);
+        dg_put_f32(out, robot->max_voltage);
         dg_put_name(out, robot->name);
         dg_put_name(out, robot->board);
     } else if (part <= robot->joint_count) {
         const dg_joint *joint = &robot->joints[part - 1];
+        const dg_calibration *calibration = &device->axes[part - 1].calibration;
         dg_put_u8(out, (uint8_t)(part - 1));
         dg_put_f32(out, joint->low);
         dg_put_f32(out, joint->high);
@@ -147,28 +175,42 @@ static void send_part(dg_device *device, uint16_t part) {
         dg_put_f32(out, joint->fault_high);
         dg_put_f32(out, joint->velocity_limit);
         dg_put_f32(out, joint->torque_limit);
+        dg_put_f32(out, joint->continuous_torque);
+        dg_put_f32(out, joint->peak_time);
+        dg_put_f32(out, joint->max_temperature);
+        dg_put_f32(out, joint->wrap);
+        dg_put_f32(out, calibration->zero);
+        dg_put_f32(out, calibration->scale);
+        dg_put_f32(out, calibration->velocity_scale);
+        dg_put_f32(out, calibration->motor_sign);
         dg_put_name(out, joint->name);
     } else {
         const uint8_t index = (uint8_t)(part - 1 - robot->joint_count);
         dg_put_u8(out, index);
         dg_put_u8(out, robot->sensors[index].kind);
         dg_put_u8(out, robot->sensors[index].width);
+        dg_put_u32(out, robot->sensors[index].stale_us);
         dg_put_name(out, robot->sensors[index].name);
     }
     dg_end_frame(out);
 }
 
-static void send_state(dg_device *device, const dg_readings *readings, const float *torques) {
+static void send_state(dg_device *device) {
+    const dg_readings *readings = &device->readings;
+    const float *torques = device->safety.torques;
     const dg_robot *robot = device->safety.robot;
     const size_t value_count = sensor_values(robot);
     dg_encoder *out = begin(device, STATE);
     dg_put_u8(out, device->safety.mode);
     dg_put_u8(out, dg_safety_is_ramped(&device->safety));
-    dg_put_u8(out, device->safety.fault);
-    dg_put_u8(out, device->safety.culprit);
+    dg_put_u8(out, device->safety.fault.cause);
+    dg_put_u8(out, device->safety.fault.culprit);
+    dg_put_u8(out, device->safety.alarm.cause);
+    dg_put_u8(out, device->safety.alarm.culprit);
     dg_put_u32(out, device->delay_us);
     dg_put_u16(out, device->damaged_frames);
     dg_put_u16(out, device->refused_frames);
+    dg_put_f32(out, readings->voltage);
     for (uint8_t i = 0; i < robot->joint_count; i++) dg_put_f32(out, readings->position[i]);
     for (uint8_t i = 0; i < robot->joint_count; i++) dg_put_f32(out, readings->velocity[i]);
     for (size_t i = 0; i < value_count; i++) dg_put_f32(out, readings->values[i]);
@@ -187,28 +229,36 @@ size_t dg_receive(dg_device *device, const uint8_t *bytes, size_t count) {
     return taken;
 }
 
-void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *readings, float *torques) {
+void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *raw, dg_output *outputs) {
     const dg_robot *robot = device->safety.robot;
     const uint32_t elapsed_us = now_us - device->now_us;
     device->now_us = now_us;
-    dg_safety_advance(&device->safety, elapsed_us);
+    device->readings = *raw;
+    for (uint8_t i = 0; i < robot->joint_count; i++) {
+        dg_axis_read(&device->axes[i], &device->readings.position[i], &device->readings.velocity[i]);
+    }
+    /* Before the frames, so that a command that comes too late cannot hide the watchdog. */
+    dg_safety_watch(&device->safety, elapsed_us, &device->readings);
 
     for (size_t i = 0; i < device->inbox_size; i++) {
         size_t size = 0;
         const dg_decoded result = dg_decode(&device->decoder, device->inbox[i], &size);
         if (result == DG_DAMAGED_FRAME) device->damaged_frames++;
-        if (result == DG_GOOD_FRAME && !take_frame(device, device->decoder.frame, size, readings)) {
+        if (result == DG_GOOD_FRAME && !take_frame(device, device->decoder.frame, size)) {
             device->refused_frames++;
         }
     }
     device->inbox_size = 0;
 
-    dg_safety_torques(&device->safety, readings, torques);
+    dg_safety_outputs(&device->safety, &device->readings, outputs);
+    for (uint8_t i = 0; i < robot->joint_count; i++) {
+        dg_axis_write(&device->axes[i], raw->position[i], device->readings.position[i], &outputs[i]);
+    }
 
     device->since_state_us += elapsed_us;
     if (device->since_state_us >= robot->period_us) {
         device->since_state_us %= robot->period_us; /* keeps the phase, with no burst after a stall */
-        send_state(device, readings, torques);
+        send_state(device);
     }
     /* The description goes a part at a time, and only into a buffer with room for it. */
     if (device->parts_to_describe && dg_encoder_has_room(&device->encoder)) {

@@ -3,5 +3,5 @@
 
 size_t dg_host_device_size(void) { return sizeof(dg_device); }
 uint8_t dg_host_mode(const dg_device *device) { return device->safety.mode; }
-uint8_t dg_host_fault(const dg_device *device) { return device->safety.fault; }
-uint8_t dg_host_culprit(const dg_device *device) { return device->safety.culprit; }
+uint8_t dg_host_fault(const dg_device *device) { return device->safety.fault.cause; }
+uint8_t dg_host_culprit(const dg_device *device) { return device->safety.fault.culprit; }

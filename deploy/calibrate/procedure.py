@@ -1,0 +1,122 @@
+"""The whole calibration: joints by hand, the IMU by hand, then the motors at low torque."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from deploy.calibrate.imu import calibrate_imu
+from deploy.calibrate.joints import calibrate_joints
+from deploy.calibrate.motors import calibrate_motors
+from deploy.calibrate.operator import Operator, Person, Pose, RemoteHand, watch
+from deploy.finding import Finding
+from deploy.interrupts import deferred_interrupts
+from deploy.robot import SerialRobot
+from deploy.safety import SafetyLayer
+from firmware_bridge.calibration import Calibration, JointCalibration, write_calibration
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.files import refuse_existing
+from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
+from firmware_bridge.spec import RobotSpec
+from firmware_bridge.usb import identity_of
+
+PARTS = ("joints", "imu", "motors")
+DEFAULT_PERCENT = 15
+MAX_PERCENT = 50
+
+
+class Procedure:
+    """`calibration` and `findings` hold what has been found so far, even after an error."""
+
+    def __init__(self, start: Calibration, parts: Collection[str], percent: int) -> None:
+        for part in parts:
+            if part not in PARTS:
+                raise InputError(unknown("part", part, PARTS))
+        if not 1 <= percent <= MAX_PERCENT:
+            raise InputError(f"The nudges' torque is from 1 to {MAX_PERCENT}% of the limit, not {percent}.")
+        self.calibration, self._parts, self._percent = start, parts, percent
+        self.findings: list[Finding] = []
+
+    @property
+    def succeeded(self) -> bool:
+        return not any(finding.fix for finding in self.findings)
+
+    def run(self, robot: SerialRobot, operator: Operator, check_interrupt: Callable[[], None]) -> None:
+        spec, safety = robot.spec, SafetyLayer(robot, lambda *_: None, check_interrupt)
+        see = partial(watch, operator, safety)
+
+        def read_past_any_fault() -> None:
+            check_interrupt()
+            robot.read()
+
+        robot.link.check_calibration(self.calibration)
+        if not robot.simulated:
+            request = "Support the robot: its motors are about to go limp."
+            operator.pose(request, Pose(), read_past_any_fault)
+        safety.release()
+        robot.link.calibrate(Calibration(robot=spec.name))
+        if "joints" in self._parts:
+            self._keep("joints", *self._with_known_motors(spec, *calibrate_joints(spec, see)))
+        if "imu" in self._parts:
+            self._keep("sensors", *calibrate_imu(spec, see))
+        if "motors" in self._parts and self.succeeded:
+            robot.link.calibrate(self.calibration)
+            request = (
+                "Support the robot at home, with its joints free to move a little, and keep fingers clear: "
+                f"each motor will twitch with up to {self._percent}% of its torque."
+            )
+            see(request, Pose())
+            self._keep("joints", *calibrate_motors(spec, safety, self.calibration.joints, self._percent))
+        # Left loaded, an unfinished calibration would pass for a good one.
+        robot.link.calibrate(self.calibration if self.succeeded else Calibration(robot=spec.name))
+
+    def _with_known_motors(
+        self, spec: RobotSpec, joints: dict[str, JointCalibration], findings: list[Finding]
+    ) -> tuple[dict[str, JointCalibration], list[Finding]]:
+        """Posing a joint says nothing of its motor, so a sign that was measured before must not be lost."""
+        for name in filter(joints.__contains__, spec.actuated):
+            known = self.calibration.joints.get(name)
+            if known and known.scale * joints[name].scale > 0:
+                joints[name] = joints[name].model_copy(update={"motor_sign": known.motor_sign})
+            elif "motors" not in self._parts:
+                detail = f"The motor of joint {name!r} is taken to push the way that its encoder counts."
+                findings.append(Finding(kind="motor_untested", joint=name, detail=detail))
+        return joints, findings
+
+    def _keep(self, table: str, found: object, findings: list[Finding]) -> None:
+        self.calibration = self.calibration.model_copy(update={table: found})
+        self.findings += findings
+
+
+def calibrate_on_port(
+    spec: RobotSpec,
+    port: str,
+    out: Path,
+    *,
+    baud: int = DEFAULT_BAUD,
+    start: Calibration | None = None,
+    parts: Collection[str] = PARTS,
+    percent: int = DEFAULT_PERCENT,
+    overwrite: bool = False,
+    notify: Callable[[str], None],
+) -> Procedure:
+    """Writes `out` on success. Otherwise what was found goes beside it, so no part need be done twice."""
+    start = start or Calibration(robot=spec.name)
+    procedure, finished = Procedure(start, parts, percent), False
+    refuse_existing(out, overwrite)
+    with closing(Port(port, baud)) as opened:
+        robot = SerialRobot(opened, spec, WallClock())
+        operator = RemoteHand(robot.link.boot_id, notify) if robot.simulated else Person(notify)
+        device = identity_of(opened.path)
+        try:
+            with closing(operator), deferred_interrupts() as check_interrupt:
+                procedure.run(robot, operator, check_interrupt)
+            finished = procedure.succeeded
+        finally:
+            found = procedure.calibration.model_copy(update={"device": device})
+            if finished:
+                write_calibration(found, out)
+            elif procedure.calibration != start:
+                write_calibration(found, unfinished := out.with_name(f"{out.name}.unfinished"))
+                notify(f"To go on from what was found, pass --calibration {unfinished} and --only PART.")
+    return procedure

@@ -1,0 +1,138 @@
+"""doctor, calibrate and excite."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+from typer import Option
+
+from driftgate.commands.robot import INTERRUPTED, report_run
+from driftgate.options import (
+    Baud,
+    CalibrationFile,
+    Json,
+    Overwrite,
+    RobotOrBundle,
+    SerialPort,
+    open_calibration,
+)
+from driftgate.terminal import Terminal, command
+from firmware_bridge.errors import CheckFailed
+from firmware_bridge.files import refuse_existing
+from firmware_bridge.port import DEFAULT_BAUD
+
+if TYPE_CHECKING:
+    from deploy.finding import Finding
+
+
+def doctor(
+    port: Annotated[
+        str | None, Option("--port", metavar="PORT", help="Also test the link on this port.")
+    ] = None,
+    baud: Baud = DEFAULT_BAUD,
+    calibration: CalibrationFile = None,
+    as_json: Json = False,
+) -> None:
+    """Check the serial adapters and the link, and print the fix for each problem. It never arms.
+
+    Example: `driftgate doctor --port /dev/ttyUSB0`
+    """
+    with command(as_json) as terminal:
+        from deploy.doctor import Doctor
+        from firmware_bridge.usb import ports_present
+
+        examiner = Doctor()
+        findings = examiner.examine(port, baud, open_calibration(calibration))
+        lines = [f"Device: {examiner.device}" if examiner.device else f"Serial ports: {ports_present()}"]
+        timing = examiner.timing
+        if timing and timing.round_trip is not None:
+            lines.append(f"Round trip: {timing.round_trip * 1e3:.1f} ms")
+        values = {
+            "device": examiner.device,
+            "timing": timing and timing.model_dump(),
+            "counters": examiner.counters,
+        }
+        _report(terminal, findings, values, lines, "Found no problem.")
+
+
+def calibrate(
+    robot: RobotOrBundle,
+    port: SerialPort,
+    out: Annotated[Path, Option(metavar="FILE", help="The calibration to write.", show_default=False)],
+    only: Annotated[
+        list[str] | None,
+        Option(
+            metavar="joints|imu|motors",
+            help="Do this part, and take the rest from --calibration. Repeatable.",
+        ),
+    ] = None,
+    torque: Annotated[
+        int, Option(metavar="PERCENT", help="The most of its limit that a motor is given.")
+    ] = 15,
+    baud: Baud = DEFAULT_BAUD,
+    calibration: CalibrationFile = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Find one robot's joint zeros, signs and scales and its IMU's mounting, by posing it as asked.
+
+    Example: `driftgate calibrate quadruped --port /dev/ttyUSB0 --out rex.toml`
+    """
+    with command(as_json) as terminal:
+        from deploy.calibrate.procedure import PARTS, calibrate_on_port
+        from sim_train.spec_file import open_spec
+
+        done = calibrate_on_port(
+            open_spec(robot),
+            port,
+            out,
+            baud=baud,
+            start=open_calibration(calibration),
+            parts=only or PARTS,
+            percent=torque,
+            overwrite=overwrite,
+            notify=terminal.say,
+        )
+        values = {"calibration": done.calibration.model_dump(mode="json") if done.succeeded else None}
+        _report(terminal, done.findings, values, [], f"Wrote {out}. Pass it to run as --calibration.")
+
+
+def excite(
+    robot: RobotOrBundle,
+    port: SerialPort,
+    record: Annotated[Path, Option(metavar="FILE", help="Record to this .mcap file.", show_default=False)],
+    joints: Annotated[
+        list[str] | None, Option("--joint", metavar="NAME", help="Only this joint. Repeatable.")
+    ] = None,
+    seconds: Annotated[float, Option(metavar="S", help="Seconds for each joint.")] = 8.0,
+    amplitude: Annotated[float, Option(metavar="SHARE", help="Of each motor's torque limit.")] = 0.2,
+    baud: Baud = DEFAULT_BAUD,
+    calibration: CalibrationFile = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Record sweeps and steps on each joint in turn, inside the limits. It needs no policy.
+
+    Example: `driftgate excite quadruped --port /dev/ttyUSB0 --calibration rex.toml --record sweeps.mcap`
+    """
+    with command(as_json, INTERRUPTED) as terminal:
+        from deploy.excite import Excitation, excite
+        from deploy.session import connect
+        from sim_train.spec_file import open_spec
+
+        spec = open_spec(robot)
+        excitation = Excitation(spec, joints or (), seconds, amplitude)
+        refuse_existing(record, overwrite)
+        with connect(spec, port, baud, open_calibration(calibration)) as connected:
+            summary = excite(connected, excitation, record, overwrite, terminal.say)
+        report_run(terminal, summary, record)
+
+
+def _report(
+    terminal: Terminal, findings: Sequence["Finding"], values: dict[str, Any], lines: list[str], if_well: str
+) -> NoReturn:
+    for finding in findings:
+        lines += [f"{finding.kind}: {finding.detail}", *([f"  Fix: {finding.fix}"] if finding.fix else [])]
+    failed = any(finding.fix for finding in findings)
+    values = {"findings": [finding.model_dump() for finding in findings]} | values
+    terminal.finish(values, lines if failed else [*lines, if_well], CheckFailed.exit_code if failed else 0)

@@ -1,0 +1,65 @@
+"""firmware new and firmware check."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from driftgate.options import Baud, CalibrationFile, Json, RobotOrBundle, SerialPort, open_calibration
+from driftgate.terminal import check_lines, command
+from firmware_bridge.errors import CheckFailed
+from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
+
+
+def new(
+    robot: RobotOrBundle,
+    out: Annotated[Path, Option(metavar="DIR", help="The project's folder.", show_default=False)],
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace src/ in a project that exists. Your own files are kept.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a firmware project for C, C++, Arduino or PlatformIO, with three functions to fill in.
+
+    Example: `driftgate firmware new quadruped --out my_firmware`
+    """
+    with command(as_json) as terminal:
+        from firmware_bridge.project import write_project
+        from sim_train.spec_file import open_spec
+
+        spec = open_spec(robot)
+        files = write_project(spec, out, "the user's board", overwrite)
+        lines = [f"Wrote the firmware of {spec.name} to {out}. Fill in board.c, as README.md there says."]
+        terminal.finish({"robot": spec.name, "out": str(out), "files": list(map(str, files))}, lines)
+
+
+def check(
+    port: SerialPort,
+    allow_motors: Annotated[
+        bool,
+        Option("--allow-motors", help="Also arm, at 2% of the torque. Support the robot: it will be limp."),
+    ] = False,
+    baud: Baud = DEFAULT_BAUD,
+    calibration: CalibrationFile = None,
+    as_json: Json = False,
+) -> None:
+    """Test a device's firmware against the protocol. The motors stay off unless you allow them.
+
+    Example: `driftgate firmware check --port /dev/ttyACM0 --allow-motors`
+    """
+    with command(as_json) as terminal:
+        from deploy.conformance.check import check_firmware
+        from deploy.interrupts import deferred_interrupts
+        from firmware_bridge.link import Link
+
+        calibrated = open_calibration(calibration)
+        with closing(Port(port, baud)) as opened:
+            link = Link(opened, None, WallClock())
+            if calibrated:
+                link.calibrate(calibrated)
+            with deferred_interrupts() as check_interrupt:
+                checks = check_firmware(link, allow_motors, check_interrupt)
+        failed = any(each.status == "fail" for each in checks)
+        values = {"checks": [each.model_dump() for each in checks]}
+        terminal.finish(values, check_lines(checks), CheckFailed.exit_code if failed else 0)
