@@ -50,8 +50,15 @@ class Trial:
             "return": result.mean_return,
             "success": result.success_rate,
             "findings": {each.kind: each.settings for each in examine(rows, train)},
+            "held_out_error": _held_out_error(rows),
             "last_vf_coef": rows[-1]["schedule/vf_coef"],
         }
+
+
+def _held_out_error(rows: Sequence[Mapping[str, Any]]) -> float:
+    """The critic's, as an RMS in units of reward, over the last fifth of the training."""
+    last = rows[-max(1, len(rows) // 5) :]
+    return fmean(row.get("critic/held_out_error", 0) * row.get("critic/scale", 0) ** 2 for row in last) ** 0.5
 
 
 def _spike(rollout: Rollout, generator: torch.Generator) -> Rollout:

@@ -40,6 +40,13 @@ def _slower(settings: TrainSettings) -> dict[str, object]:
     return {"learning_rate": f"{min(settings.learning_rate / 3, 3e-3):.1g}"}
 
 
+def _exploring(settings: TrainSettings) -> dict[str, object]:
+    bonus: dict[str, object] = {"entropy_bonus": f"{max(0.01, 3 * settings.entropy_bonus):.2g}"}
+    return (
+        bonus | _limited(settings) | ({"initial_std": 0.6} if settings.initial_std < signs.NO_NOISE else {})
+    )
+
+
 def _limited(settings: TrainSettings) -> dict[str, object]:
     return {"kl_limit": 0.03} if settings.kl_limit > 0.03 else {}
 
@@ -63,9 +70,7 @@ PATHOLOGIES = {
     "policy_gave_up": Pathology(
         "The policy gave up",
         signs.giving_up,
-        lambda settings: (
-            {"entropy_bonus": f"{max(0.01, 3 * settings.entropy_bonus):.2g}"} | _limited(settings)
-        ),
+        _exploring,
         ("policy/std", "rollout/reward"),
     ),
     "value_collapse": Pathology(
@@ -78,23 +83,25 @@ PATHOLOGIES = {
         ("critic/value_spread",),
     ),
     "gradient_blow_up": Pathology(
-        "The policy's gradient blew up",
+        "A gradient blew up",
         signs.gradient_blow_up,
         lambda settings: _slower(settings) | _limited(settings),
-        ("gradient/policy",),
+        ("gradient/policy", "gradient/value"),
         lasting=False,
     ),
 }
 
 
 def examine(rows: Sequence[Row], settings: TrainSettings) -> list[Finding]:
-    """The training so far, in up to ten stretches. The first is only there to compare with."""
-    curves, count = Curves(rows), min(_STRETCHES, len(rows) // LEAST_UPDATES)
-    stretches = list(pairwise(len(rows) * k // count for k in range(1, count + 1)))
+    """The training so far, in up to ten stretches."""
+    count = min(_STRETCHES, len(rows) // LEAST_UPDATES)
+    if count < 2:
+        return []
+    stretches = list(pairwise(len(rows) * k // count for k in range(count + 1)))
     findings = []
     for kind, pathology in PATHOLOGIES.items():
         for start, stop in stretches[-1:] if pathology.lasting else stretches:
-            if evidence := pathology.sign(curves.part(0, start), curves.part(start, stop)):
+            if evidence := pathology.sign(Curves([*rows[:start], *rows[stop:]]), Curves(rows[start:stop])):
                 lines = [f"{key}={value}" for key, value in pathology.remedy(settings).items()]
                 remedy = " ".join(f"--set {shlex.quote(line)}" for line in lines)
                 steps = (rows[start]["steps"], rows[stop - 1]["steps"])

@@ -1,7 +1,7 @@
 """The sign of each way in which training goes wrong. Each gives its evidence, or None.
 
-`recent` is the stretch in question, and `earlier` all that came before it. Every threshold is a ratio, since
-losses depend on the reward's scale and a Gaussian's entropy can be negative.
+`recent` is the stretch in question, and `rest` the rest of the log. Thresholds are ratios, since losses
+depend on the reward's scale and a Gaussian's entropy can be negative.
 """
 
 import numpy as np
@@ -9,18 +9,21 @@ import numpy as np
 from sim_train.health.curves import Curve, Curves
 
 _OVERFIT = 2.0  # held-out over training error
+_STILL_FALLING = 0.6  # of the held-out error over the three stretches before
 _COLLAPSED = 0.3  # the values' spread, over the returns'
 _JUMP = 10.0  # times the usual gradient
-_NO_NOISE = 0.1  # of the noise at the start, or of an action of 1 if that is less
+NO_NOISE = 0.15  # of an action of 1
 _FLAT = 0.03  # of the reward
 _RHYTHM = 0.3  # of a loss's variance, at one period
 _LEAST_CYCLES = 4
 _DIP = 0.7  # between two peaks, of the lower one
 
 
-def overfitting(earlier: Curves, recent: Curves) -> str | None:
+def overfitting(rest: Curves, recent: Curves) -> str | None:
     held_out, training = recent.typical("critic/held_out_error"), recent.typical("critic/training_error")
-    if not held_out > _OVERFIT * training:
+    # While the values are still on their way, each rollout teaches something new, and the error falls.
+    before = rest.part(-3 * len(recent), len(rest)).typical("critic/held_out_error")
+    if not (held_out > _OVERFIT * training and held_out > _STILL_FALLING * before):
         return None
     return (
         f"The critic's error on new rollouts is {held_out / max(training, 1e-12):.1f} times that on the ones "
@@ -28,10 +31,11 @@ def overfitting(earlier: Curves, recent: Curves) -> str | None:
     )
 
 
-def resonance(earlier: Curves, recent: Curves) -> str | None:
-    both = Curves([*earlier.rows[-2 * len(recent) :], *recent.rows])
+def resonance(rest: Curves, recent: Curves) -> str | None:
+    both = Curves([*rest.rows[len(rest) // 2 :], *recent.rows])
     shares = np.minimum(_spectrum(both["loss/policy"]), _spectrum(both["loss/value"]))[_LEAST_CYCLES:]
-    if len(shares) < 2 * _LEAST_CYCLES or not shares.max() > _RHYTHM:
+    by_chance = 3 / (len(both) / 2)  # three bins of a flat spectrum
+    if len(shares) < 2 * _LEAST_CYCLES or not shares.max() > max(_RHYTHM, 3 * by_chance):
         return None
     peaks = np.mean([_has_two_peaks(each) for each in both.advantages])
     return (
@@ -41,11 +45,12 @@ def resonance(earlier: Curves, recent: Curves) -> str | None:
     )
 
 
-def giving_up(earlier: Curves, recent: Curves) -> str | None:
+def giving_up(rest: Curves, recent: Curves) -> str | None:
     noise, success = recent.typical("policy/std"), recent.typical("eval/success_rate")
-    before = earlier.part(-len(recent), len(earlier)).typical("rollout/reward")
+    before = rest.part(-len(recent), len(rest)).typical("rollout/reward")
     reward = recent.typical("rollout/reward")
-    if not (noise < _NO_NOISE and success < 0.5 and reward - before < _FLAT * abs(before)):
+    chance = max(_FLAT * abs(before), float(np.std(recent["rollout/reward"])))
+    if not (noise < NO_NOISE and success < 0.5 and reward - before < chance):
         return None
     return (
         f"The exploration noise is down to {noise:.2g}, the reward has stopped rising ({before:.3g}, then "
@@ -53,18 +58,22 @@ def giving_up(earlier: Curves, recent: Curves) -> str | None:
     )
 
 
-def value_collapse(earlier: Curves, recent: Curves) -> str | None:
+def value_collapse(rest: Curves, recent: Curves) -> str | None:
     spread = recent.typical("critic/value_spread")
     if not spread < _COLLAPSED:
         return None
     return f"The values barely differ between states: their spread is {spread:.0%} of the returns'."
 
 
-def gradient_blow_up(earlier: Curves, recent: Curves) -> str | None:
-    usual, norms = earlier.typical("gradient/policy"), recent["gradient/policy"]
-    if not (norms > _JUMP * usual).any():
-        return None
-    return f"The policy gradient's norm jumped to {np.nanmax(norms):.3g}, from a usual {usual:.3g}."
+def gradient_blow_up(rest: Curves, recent: Curves) -> str | None:
+    # One fall is enough to jolt the critic, so its gradient has to stay high.
+    for name, norm in (
+        ("policy", recent["gradient/policy"].max()),
+        ("value", recent.typical("gradient/value")),
+    ):
+        if norm > _JUMP * (usual := rest.typical(f"gradient/{name}")):
+            return f"The {name} gradient's norm jumped to {norm:.3g}, from a usual {usual:.3g}."
+    return None
 
 
 def _spectrum(values: Curve) -> Curve:

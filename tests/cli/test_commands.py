@@ -13,6 +13,7 @@ COMMANDS = [
     "demo",
     "train",
     "eval",
+    "diagnose",
     "prune",
     "export",
     "inspect",

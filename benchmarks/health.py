@@ -1,0 +1,71 @@
+"""Whether `diagnose` names trainings that were set up to go wrong, treats them, and spares healthy ones."""
+
+from typing import Any
+
+from harness import Benchmark
+from trials import Trial, repeat, trial_parser
+
+BALANCE = (  # a cart-pole that starts upright, and so learns in seconds
+    "robot.joints.pole.home=0",
+    "settings.start_angle=[0,0.1]",
+    "settings.fall_angle=0.6",
+    "settings.episode=4",
+    "initial_std=0.4",
+    "minibatches=2",
+)
+SMALL = ("actor=[32,32]", "critic=[32,32]")
+BRIEF = (*BALANCE, *SMALL, "robots=64", "steps=80000")
+CAUSES = {
+    "critic_overfits": (
+        *BALANCE,
+        *(
+            "actor=[16]",
+            "critic=[128,128]",
+            "robots=16",
+            "horizon=8",
+            "steps=8000",
+            "epochs=16",
+            "gae_lambda=1",
+        ),
+    ),
+    # One robot's rollouts go round the parts of its episode.
+    "losses_resonate": (
+        *SMALL,
+        "robots=1",
+        "steps=2400",
+        "minibatches=1",
+        "gae_lambda=1",
+        "settings.episode=3",
+    ),
+    "policy_gave_up": (*SMALL, "steps=400000", "robots=256", "entropy_bonus=0", "initial_std=0.05"),
+    "value_collapse": (*BRIEF, "critic=[1,1]", "learning_rate=0.03"),
+    "gradient_blow_up": (*BRIEF, "learning_rate=0.2", "kl_limit=1e9"),
+}
+
+
+def provoke(benchmark: Benchmark, kind: str) -> dict[str, Any]:
+    cause, seeds = Trial("cartpole", CAUSES[kind]), benchmark.options.seeds
+    sick = repeat(benchmark, {"sick": cause}, seeds)["sick"]
+    remedies = [run["findings"][kind] for run in sick["runs"] if kind in run["findings"]]
+    result = {"named": len(remedies), "sick": sick}
+    if remedies:
+        treated = repeat(benchmark, {"": Trial(cause.task, (*cause.settings, *remedies[0]))}, seeds)[""]
+        still = sum(kind in run["findings"] for run in treated["runs"])
+        result |= {"remedy": remedies[0], "named_after": still, "treated": treated}
+    return result
+
+
+def main() -> None:
+    parser = trial_parser(__doc__)
+    parser.add_argument("--kinds", nargs="*", default=list(CAUSES), choices=CAUSES)
+    parser.add_argument("--seeds", type=int, default=3, help="how many, for each pathology")
+    parser.add_argument("--healthy", type=int, default=10, help="runs with the defaults")
+    benchmark = Benchmark("health", parser)
+    results = {kind: provoke(benchmark, kind) for kind in benchmark.options.kinds}
+    healthy = repeat(benchmark, {"": Trial("cartpole")}, benchmark.options.healthy)[""]
+    quiet = sum(not run["findings"] for run in healthy["runs"])
+    benchmark.finish(results | {"healthy": {"with_no_finding": quiet} | healthy})
+
+
+if __name__ == "__main__":
+    main()
