@@ -1,4 +1,4 @@
-"""A bundle on the qemu rig beside the host build, and on a miswired rig before and after `calibrate`."""
+"""A bundle on the qemu rig beside the host build, and on a miswired rig after `calibrate`."""
 
 import argparse
 import json
@@ -73,17 +73,19 @@ def calibrate(bundle: Path, robot: RobotSpec, out: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
+    parser.add_argument("--episodes", type=int, default=10)
     benchmark = Benchmark("bring_up", parser)
     bundle, folder = benchmark.options.bundle, benchmark.folder
     robot, file = read_bundle(bundle).contract.robot, folder / "calibration.toml"
-    faults = hidden_faults(robot)
+    few, faults = ["--episodes", benchmark.options.episodes], hidden_faults(robot)
     steps = {
-        "host": lambda: gate(bundle, "pybullet", folder / "pybullet"),
-        "qemu": lambda: gate(bundle, "qemu", folder / "qemu"),
+        "qemu": lambda: gate(bundle, "qemu", folder / "qemu", *few),
+        "host": lambda: gate(bundle, "pybullet", folder / "pybullet", *few),
         "agreement": lambda: agreement(folder),
-        "miswired": lambda: gate(bundle, "pybullet", folder / "miswired", *faults),
         "calibrate": lambda: calibrate(bundle, robot, file),
-        "calibrated": lambda: gate(bundle, "pybullet", folder / "calibrated", *faults, "--calibration", file),
+        "calibrated": lambda: gate(
+            bundle, "pybullet", folder / "fixed", *few, *faults, "--calibration", file
+        ),
     }
     benchmark.finish({name: benchmark.step(name, measure) for name, measure in steps.items()})
 

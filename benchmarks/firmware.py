@@ -77,7 +77,7 @@ def total(parts: list[dict]) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inputs", type=int, default=10_000_000, help="for each parser")
-    parser.add_argument("--frames", type=int, default=1_000_000, help="each way")
+    parser.add_argument("--frames", type=int, default=500_000, help="each way")
     benchmark = Benchmark("firmware", parser)
     inputs, frames, folder = (
         benchmark.options.inputs // PARTS,

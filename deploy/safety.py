@@ -1,6 +1,7 @@
 """The host's safety layer: the only way to the motors. The firmware checks everything again."""
 
 import contextlib
+import gc
 import math
 from collections.abc import Callable, Iterator
 
@@ -68,6 +69,7 @@ class SafetyLayer:
 
         Below 100 percent of the torque limits it is a trial, in which nothing holds the pose.
         """
+        gc.freeze()  # a collection among all that the imports made takes 40 ms, near a watchdog's time
         try:
             yield self._arm(percent)
         except BaseException:
@@ -75,6 +77,8 @@ class SafetyLayer:
             with contextlib.suppress(RigFault):
                 self.disarm()
             raise
+        finally:
+            gc.unfreeze()
         self.disarm()
 
     def disarm(self) -> None:

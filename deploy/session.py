@@ -1,6 +1,5 @@
 """A whole run: connect, run the episodes, and leave the robot safe and the recording finished."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -93,16 +92,6 @@ def run_on_port(
         return run_episodes(bundle.digest, robot, controller, planned, reset, record, overwrite, notify)
 
 
-@contextmanager
-def _quick_collections() -> Iterator[None]:
-    """Collecting garbage among all that the imports made takes 40 ms or more, near a watchdog's time."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-
-
 def run_episodes(
     digest: str,
     robot: Robot,
@@ -117,7 +106,7 @@ def run_episodes(
     run = topics.Run(robot=robot.spec, bundle_digest=digest, realness=realness, calibration=robot.calibration)
     done: list[EpisodeSummary] = []
     rig_fault = None
-    with deferred_interrupts() as check_interrupt, _quick_collections():
+    with deferred_interrupts() as check_interrupt:
         recorder = Recorder(record, overwrite, robot, run, notify)
         try:
             safety = SafetyLayer(robot, recorder.event, check_interrupt)
