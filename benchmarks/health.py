@@ -18,24 +18,13 @@ BRIEF = (*BALANCE, *SMALL, "robots=64", "steps=80000")
 CAUSES = {
     "critic_overfits": (
         *BALANCE,
-        *(
-            "actor=[16]",
-            "critic=[128,128]",
-            "robots=16",
-            "horizon=8",
-            "steps=8000",
-            "epochs=16",
-            "gae_lambda=1",
-        ),
+        *("robots=4", "steps=5120", "minibatches=1", "epochs=30", "learning_rate=2e-3"),
+        *("actor=[16]", "gae_lambda=1", "final_vf_coef=1"),
     ),
-    # One robot's rollouts go round the parts of its episode.
-    "losses_resonate": (
+    "losses_resonate": (  # one robot's rollouts go round the parts of its episode
         *SMALL,
-        "robots=1",
-        "steps=2400",
-        "minibatches=1",
-        "gae_lambda=1",
-        "settings.episode=3",
+        *("robots=1", "steps=2400", "minibatches=1", "gae_lambda=1", "initial_std=0.1"),
+        *("settings.episode=2", "settings.hold=1"),
     ),
     "policy_gave_up": (*SMALL, "steps=400000", "robots=256", "entropy_bonus=0", "initial_std=0.05"),
     "value_collapse": (*BRIEF, "critic=[1,1]", "learning_rate=0.03"),

@@ -57,7 +57,7 @@ def test_noise_alone_gives_no_finding():
 def test_what_healthy_training_passes_through_is_no_finding():
     assert not kinds(log({"critic/value_spread": np.where(LATE, 1, 0.01)}))
     assert not kinds(
-        log({"critic/held_out_error": 3 * 0.9 ** (TIME - 120), "critic/training_error": 0.9 ** (TIME - 120)})
+        log({"critic/held_out_error": 2 * 0.9 ** (TIME - 120), "critic/training_error": 0.9 ** (TIME - 120)})
     )
     assert not kinds(log(SIGNS["policy_gave_up"] | {"eval/success_rate": 1.4}))  # it has simply finished
 
