@@ -1,12 +1,14 @@
 """Each option of the learner by itself, on clean rewards. `spikes.py` has the filter's."""
 
+from operator import sub
+
 from harness import Benchmark
-from trials import Trial, interval, repeat, trial_parser
+from trials import Trial, paired, repeat, trial_parser
 
 OPTIONS = (
     (),
     ("algorithm=a2c",),
-    ("algorithm=reinforce",),
+    ("algorithm=reinforce", "robots=32", "horizon=256"),  # with no critic, only a rollout looks ahead
     ("clip_range=0.4", "final_clip_range=0.1"),
     ("gae_lambda=auto",),
     ("entropy_bonus=0",),
@@ -32,8 +34,7 @@ def main() -> None:
     trials = {" ".join(each) or "defaults": Trial(benchmark.options.task, each) for each in OPTIONS}
     table = repeat(benchmark, trials, benchmark.options.seeds)
     for row in table.values():
-        pairs = zip(row["runs"], table["defaults"]["runs"], strict=True)
-        row["gain"] = interval([ours["return"] - theirs["return"] for ours, theirs in pairs])  # seed by seed
+        row["gain"] = paired(row, table["defaults"], "return", sub)
     benchmark.finish(table)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from firmware_bridge.files import make_folder, write_atomically
 
-_NOT_ASKED = ("json", "fresh", "jobs")  # they change no result
+_NOT_ASKED = ("json", "fresh", "jobs", "tasks", "kinds", "healthy")  # they change no step's result
 
 
 class Benchmark:

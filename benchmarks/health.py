@@ -53,6 +53,7 @@ def main() -> None:
     results = {kind: provoke(benchmark, kind) for kind in benchmark.options.kinds}
     healthy = repeat(benchmark, {"": Trial("cartpole")}, benchmark.options.healthy)[""]
     quiet = sum(not run["findings"] for run in healthy["runs"])
+    healthy["with_no_warning"] = sum(not (run["findings"] or run["warned_of"]) for run in healthy["runs"])
     benchmark.finish(results | {"healthy": {"with_no_finding": quiet} | healthy})
 
 

@@ -36,8 +36,10 @@ def prune_it(run: Path, out: Path, size: float | None) -> dict[str, Any]:
     return asdict(prune(run, out, Goal(size), overwrite=True)) | {"seconds": time.process_time() - began}
 
 
-def from_scratch(task: str, layers: dict[str, list[int]], seconds: float) -> dict[str, Any]:
-    agent = Agent(load_task(task, [f"{name}={each}" for name, each in layers.items()]))
+def from_scratch(
+    task: str, assignments: list[str], layers: dict[str, list[int]], seconds: float
+) -> dict[str, Any]:
+    agent = Agent(load_task(task, [*assignments, *(f"{name}={each}" for name, each in layers.items())]))
     learner, began, updates = Learner(agent, 0, symmetry=agent.make_symmetric()), time.process_time(), 0
     while (share := (time.process_time() - began) / seconds) < 1:
         learner.iterate(share)
@@ -53,7 +55,7 @@ def score(agent: Agent) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--task", default="quadruped")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for the large one")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for both trainings")
     parser.add_argument("--size", type=float, help="a target for prune, in place of the smallest")
     benchmark = Benchmark("pruning", parser)
     options, large, small = benchmark.options, benchmark.folder / "large", benchmark.folder / "pruned"
@@ -64,11 +66,14 @@ def main() -> None:
         for run in (large, small)
     }
     scores["from_scratch"] = benchmark.step(
-        "from scratch", partial(from_scratch, options.task, pruning["layers"], training + pruning["seconds"])
+        "from scratch",
+        partial(from_scratch, options.task, options.set, pruning["layers"], training + pruning["seconds"]),
     )
     speedups = {
         f"{name.removesuffix('s')}_speedup": each["speedup"] for name, each in pruning["latency"].items()
     }
+    # Pruning's own ratio is from the episodes that accepted the network, so it cannot be low.
+    pruning["return_ratio"] = scores["pruned"]["mean_return"] / scores["large"]["mean_return"]
     benchmark.finish(speedups | pruning | {"training_seconds": training, "scores": scores})
 
 

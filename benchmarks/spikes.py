@@ -1,9 +1,14 @@
 """What spiked rewards and spiked force readings cost the defaults, and plain PPO."""
 
+from operator import sub
 from typing import Any
 
 from harness import Benchmark
-from trials import PLAIN, Trial, repeat, trial_parser
+from trials import PLAIN, Trial, paired, repeat, trial_parser
+
+from sim_train.agent import Agent
+from sim_train.preflight import idle_results
+from sim_train.task_file import load_task
 
 SEEDS = {"cartpole": 5, "arm": 3, "quadruped": 3}
 LEARNERS = {"defaults": (), "plain PPO": PLAIN}
@@ -28,10 +33,18 @@ def spiked_rewards(benchmark: Benchmark, task: str) -> dict[str, Any]:
         for data in ("clean", "spiked")
     }
     table = repeat(benchmark, trials, SEEDS[task])
-    mean = {name: each["return"]["mean"] for name, each in table.items()}
+    idle = idle_results(Agent(load_task(task)), 0).mean_return
+
+    def kept(name: str, floor: float) -> dict[str, float]:
+        spiked, clean = table[f"{name}, spiked"], table[f"{name}, clean"]
+        return paired(spiked, clean, "return", lambda ours, theirs: (ours - floor) / (theirs - floor))
+
     return {
-        "kept": {name: mean[f"{name}, spiked"] / mean[f"{name}, clean"] for name in learners},
-        "clean_cost": 1 - mean["defaults, clean"] / mean["plain PPO, clean"],
+        "kept": {name: kept(name, 0.0) for name in learners},
+        "kept_above_idle": {name: kept(name, idle) for name in learners},  # doing nothing earns a return too
+        "clean_cost": paired(
+            table["defaults, clean"], table["plain PPO, clean"], "return", lambda a, b: 1 - a / b
+        ),
         "table": table,
     }
 
@@ -42,7 +55,10 @@ def spiked_forces(benchmark: Benchmark) -> dict[str, Any]:
         for share, spikes in FORCE_SPIKES.items()
         for name, settings in (LEARNERS | HALVES).items()
     }
-    return repeat(benchmark, trials, SEEDS["arm"])
+    table = repeat(benchmark, trials, SEEDS["arm"])
+    for name, row in table.items():
+        row["success_over_plain"] = paired(row, table[f"plain PPO, {name.split()[-1]}"], "success", sub)
+    return table
 
 
 def main() -> None:
@@ -51,8 +67,8 @@ def main() -> None:
     benchmark = Benchmark("spikes", parser)
     tasks = {task: spiked_rewards(benchmark, task) for task in benchmark.options.tasks}
     results: dict[str, Any] = {  # on the worst task
-        "kept": min(each["kept"]["defaults"] for each in tasks.values()),
-        "clean_cost": max(each["clean_cost"] for each in tasks.values()),
+        "kept": min(each["kept"]["defaults"]["mean"] for each in tasks.values()),
+        "clean_cost": max(each["clean_cost"]["mean"] for each in tasks.values()),
         "tasks": tasks,
     }
     benchmark.finish(results | ({"force_spikes": spiked_forces(benchmark)} if "arm" in tasks else {}))

@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, stdev
@@ -12,6 +13,7 @@ import torch
 from harness import Benchmark
 from scipy import stats
 
+from firmware_bridge.errors import CheckFailed
 from sim_train.agent import Agent
 from sim_train.evaluate import evaluate
 from sim_train.health.findings import examine
@@ -39,17 +41,21 @@ class Trial:
         if self.spiked:
             collect, generator = learner.collect, torch.Generator().manual_seed(stream(seed, "spikes"))
             learner.collect = lambda: _spike(collect(), generator)
-        train = agent.setup.train
-        rows = [
-            learner.iterate(done / train.iterations) | {"steps": (done + 1) * train.rollout_size}
-            for done in range(train.iterations)
-        ]
+        train, rows = agent.setup.train, []
+        with suppress(CheckFailed):  # a training that diverged is scored as it stands
+            for done in range(train.iterations):
+                rows.append(
+                    learner.iterate(done / train.iterations) | {"steps": (done + 1) * train.rollout_size}
+                )
+        so_far = (rows[: len(rows) * k // train.evaluations] for k in range(1, train.evaluations))
         result = evaluate(Subject.of_agent(agent), EPISODES, stream(seed, "final"))
         rows[-1]["eval/success_rate"] = result.success_rate
         return {
             "return": result.mean_return,
             "success": result.success_rate,
             "findings": {each.kind: each.settings for each in examine(rows, train)},
+            "warned_of": sorted({each.kind for part in so_far for each in examine(part, train)}),
+            "diverged": len(rows) < train.iterations,
             "held_out_error": _held_out_error(rows),
             "last_vf_coef": rows[-1]["schedule/vf_coef"],
         }
@@ -90,7 +96,16 @@ def repeat(benchmark: Benchmark, trials: Mapping[str, Trial], seeds: int) -> dic
     return table
 
 
+def paired(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any], key: str, combine: Callable[[float, float], float]
+) -> dict[str, float]:
+    """Two rows of a table, seed by seed."""
+    return interval([combine(a[key], b[key]) for a, b in zip(ours["runs"], theirs["runs"], strict=True)])
+
+
 def interval(values: Sequence[float]) -> dict[str, float]:
     """The mean, and half the width of Student's 95% interval for it."""
+    if len(values) < 2:
+        return {"mean": fmean(values)}
     reach = stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
     return {"mean": fmean(values), "plus_or_minus": float(reach)}

@@ -42,6 +42,8 @@ def demo(task: str, seed: int, out: Path) -> dict[str, Any]:
         "size_ratio": result["prune"]["size_ratio"] if result["prune"] else 1.0,
         "mujoco_success": evaluation.success_rate,
         "coverage": evaluation.coverage,
+        "interval_score": evaluation.interval_score,
+        "constant_interval_score": evaluation.constant_interval_score,
     }
 
 

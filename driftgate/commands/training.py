@@ -178,7 +178,7 @@ def prune(
         outcome = f"The pruned run is in {out}."
         if result.shortfall:
             outcome = (
-                f"Target missed. The best network that keeps the results is in {out}: {result.shortfall}."
+                f"Target missed. The closest network that kept the results is in {out}: {result.shortfall}."
             )
         terminal.finish(asdict(result), [*table(rows), result.note, outcome], int(bool(result.shortfall)))
 

@@ -47,6 +47,12 @@ def _exploring(settings: TrainSettings) -> dict[str, object]:
     )
 
 
+def _larger_critic(settings: TrainSettings) -> dict[str, object]:
+    width = min(max(64, 2 * max(settings.critic)), 4096)
+    own = {"adapter_rank": 0} if settings.adapter_rank else {}
+    return _slower(settings) | own | {"critic": f"[{width},{width}]"}
+
+
 def _limited(settings: TrainSettings) -> dict[str, object]:
     return {"kl_limit": 0.03} if settings.kl_limit > 0.03 else {}
 
@@ -64,7 +70,9 @@ PATHOLOGIES = {
     "losses_resonate": Pathology(
         "The losses resonate",
         signs.resonance,
-        lambda settings: {"gae_lambda": "auto"},
+        lambda settings: (
+            {"robots": 2 * settings.robots} if settings.gae_lambda == "auto" else {"gae_lambda": "auto"}
+        ),
         ("loss/policy", "loss/value"),
     ),
     "policy_gave_up": Pathology(
@@ -76,10 +84,7 @@ PATHOLOGIES = {
     "value_collapse": Pathology(
         "The values collapsed",
         signs.value_collapse,
-        lambda settings: (
-            _slower(settings)
-            | {"critic": str([min(max(64, 2 * max(settings.critic)), 4096)] * 2).replace(" ", "")}
-        ),
+        _larger_critic,
         ("critic/value_spread",),
     ),
     "gradient_blow_up": Pathology(

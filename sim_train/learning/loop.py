@@ -71,13 +71,13 @@ class Loop:
         rollouts = stream(seed, f"rollouts from {self.place.steps} on rank {team.rank}")
         self.learner = Learner(agent, rollouts, symmetry=symmetry, device=device, team=team)
         self.learner.restore(tensors)
-        self.learner.schedule.trends = self.place.trends
 
     def run(self, progress: Progress) -> None:
         """Ctrl-C on any rank saves a checkpoint, and then raises KeyboardInterrupt."""
         settings, run = self._agent.setup.train, self._run
         stride = settings.rollout_size * self._team.size
         total, saved_at, latest = max(1, round(settings.steps / stride)) * stride, -CHECKPOINT_SECONDS, ""
+        self.learner.schedule.resume(self.place.trends, min(1.0, (self.place.steps - stride) / total))
         with ExitStack() as stack:
             log = stack.enter_context(closing(Log(run, self.place.steps))) if run else None
             check_interrupt = stack.enter_context(deferred_interrupts())

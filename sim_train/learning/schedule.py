@@ -28,6 +28,7 @@ class Dials:
 class Trends(Schema):
     """All that a schedule remembers. A checkpoint keeps it. Times are shares of the whole training."""
 
+    at: float = 0.0  # of the last update
     endings: float | None = None  # of episodes, in each step
     error: float | None = None  # the critic's, held out
     best_error: float | None = None
@@ -44,14 +45,21 @@ def lambda_for(episode_steps: float) -> float:
 
 
 class Schedule:
-    def __init__(self, settings: TrainSettings, trends: Trends | None = None) -> None:
-        self._settings, self.trends = settings, trends or Trends()
+    def __init__(self, settings: TrainSettings) -> None:
+        self._settings, self.trends = settings, Trends()
+
+    def resume(self, trends: Trends, share: float) -> None:
+        """`share` is that of the last update. It has moved if the training was made longer."""
+        times = {name: at for name, at in trends if name.split("_")[-1] == "at" and at}
+        self.trends = trends.model_copy(update={name: at * share / trends.at for name, at in times.items()})
 
     def dials(self, share: float) -> Dials:
         """This far through training."""
         settings, trends = self._settings, self.trends
         decay_from = 0.0 if settings.vf_schedule == "linear" else trends.plateau_at
-        decayed = 0.0 if decay_from is None else max(0.0, share - decay_from) / (1 - decay_from)
+        decayed = (
+            0.0 if decay_from is None or share <= decay_from else (share - decay_from) / (1 - decay_from)
+        )
         vf_coef = _between(settings.vf_coef, settings.final_vf_coef, decayed)
         gae_lambda = settings.gae_lambda if settings.has_critic else 1.0
         if gae_lambda == "auto":
@@ -67,9 +75,15 @@ class Schedule:
     def observe(self, share: float, log: Mapping[str, Any]) -> None:
         """Take note of the update that was made at `share`."""
         was = self.trends
+
+        def smooth(average: float | None, value: float) -> float:
+            weight = min(1.0, max(0.0, share - was.at) / _SMOOTHING)
+            return value if average is None else _between(average, value, weight)
+
         now: dict[str, Any] = {
-            "endings": self._smooth(was.endings, log["rollout/endings_per_step"]),
-            "gradient": self._smooth(was.gradient, log["gradient/policy"]),
+            "at": share,
+            "endings": smooth(was.endings, log["rollout/endings_per_step"]),
+            "gradient": smooth(was.gradient, log["gradient/policy"]),
         }
         now["largest_gradient"] = max(was.largest_gradient, now["gradient"])
         if now["gradient"] > _SMALL_GRADIENT * now["largest_gradient"]:
@@ -77,16 +91,12 @@ class Schedule:
         elif self._settings.freeze_critic and share - was.large_gradient_at >= _PATIENCE:
             now["frozen"] = True
         if self._settings.has_critic:
-            now["error"] = error = self._smooth(was.error, log["critic/held_out_error"])
+            now["error"] = error = smooth(was.error, log["critic/held_out_error"])
             if was.best_error is None or error < _PROGRESS * was.best_error:
                 now |= {"best_error": error, "best_error_at": share}
             elif was.plateau_at is None and share - was.best_error_at >= _PATIENCE:
                 now["plateau_at"] = share
         self.trends = was.model_copy(update=now)
-
-    def _smooth(self, average: float | None, value: float) -> float:
-        weight = min(1.0, 1 / (_SMOOTHING * self._settings.iterations))
-        return value if average is None else _between(average, value, weight)
 
 
 def _between(first: float, last: float, share: float) -> float:

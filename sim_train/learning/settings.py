@@ -16,6 +16,8 @@ _OF_THE_CRITIC = (
     "adapter_rank",
     "critic_dropout",
     "target_critic",
+    "vf_coef",
+    "final_vf_coef",
     "vf_schedule",
     "freeze_critic",
 )
@@ -82,7 +84,8 @@ class TrainSettings(Schema):
             if self.gae_lambda == "auto":
                 self._refuse("gae_lambda", "algorithm", "REINFORCE sums whole returns")
         if self.algorithm != "ppo":
-            self._refuse("final_clip_range", "algorithm", "only PPO clips")
+            for key in ("clip_range", "final_clip_range"):
+                self._refuse(key, "algorithm", "only PPO clips")
         if self.value_loss in ("mse", "huber"):
             self._refuse("interval_from", "value_loss", "that loss never becomes an interval")
         if self.median_filter == "none":

@@ -38,7 +38,7 @@ class Pruning:
     layers: dict[str, list[int]]
     latency: dict[str, Latency]  # of the networks alone, the whole tick, and that at the control rate
     rejected: list[str]
-    shortfall: str | None  # how the best network that keeps the results misses the target
+    shortfall: str | None  # how the accepted network misses the target
     note: str
 
 
@@ -87,7 +87,8 @@ def prune(
         rejected=search.rejected,
         shortfall=goal.shortfall(size_ratio, latency["tick"].us),
         note=f"Before pruning, inference took {busy:.1%} of the control period on this machine"
-        + (", so it was never the bottleneck." if busy < _BOTTLENECK else "."),
+        + (", so it was never the bottleneck." if busy < _BOTTLENECK else ".")
+        + ("" if agent.scene.pushes else " The task declares no pushes, so none tested the pruned policy."),
     )
     changes = {"versions": versions(), "setup": agent.setup, "pruning": asdict(summary)}
     pruned = Run.create(out, run.record.model_copy(update=changes), overwrite)

@@ -107,7 +107,9 @@ class Recovery:
 
     def _iterate(self, learner: Learner, vf_coef: float) -> float:
         rate = _RATE_SHARE * self._settings.learning_rate
-        return learner.iterate(1.0, learning_rate=rate, vf_coef=vf_coef).get("loss/value", math.nan)
+        row = learner.iterate(1.0, learning_rate=rate, vf_coef=vf_coef)
+        # In units of reward: against its own returns' spread, a worse policy's critic would look better.
+        return row["loss/value"] * row["critic/scale"] ** 2 if self._settings.has_critic else math.nan
 
     def _distil(self, student: Mlp, teacher: Mlp, inputs: Tensor) -> None:
         with torch.no_grad():

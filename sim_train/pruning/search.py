@@ -22,6 +22,7 @@ ACCEPTANCE_EPISODES = 512
 _CAPS = sorted(base << power for base in (2, 3) for power in range(12))  # units in a layer: 2, 3, 4, 6, 8...
 _BEFORE_FINE_TUNING = 2.0  # times the tolerance, since fine-tuning wins some of it back
 _MONITOR_SLACK = 1.2  # of the original's interval score
+_TIMING_MARGIN = 1.1  # so that noise does not push the chosen width past its target
 _LEAST_CRITIC = 32  # units; the training critic never runs on the robot, so it is cut less
 
 
@@ -38,7 +39,8 @@ class Search:
     def __init__(self, original: Onboard, goal: Goal, seed: int, progress: Progress) -> None:
         self._original, self._goal, self._seed, self._progress = original, goal, seed, progress
         self._actor = original.agent.policy.network
-        self._caps = [cap for cap in _CAPS if cap < max(self._actor.hidden)]
+        widest = max(*self._actor.hidden, *original.monitor.critic.network.hidden)
+        self._caps = [cap for cap in _CAPS if cap < widest]
         self._recovery = Recovery(original.agent, seed)
         self._screened: dict[int, str | None] = {}
         self.rejected: list[str] = []
@@ -47,6 +49,8 @@ class Search:
         first = self._widest_within_target() if self._goal.has_target else self._narrowest_that_promises()
         critic_cap, widest_critic = _LEAST_CRITIC, max(self._original.agent.critic.network.hidden)
         for cap in self._caps[first:]:
+            if cap not in (self._caps[first], self._caps[-1]) and not self._promises(cap):
+                continue
             critic_cap = max(critic_cap, 2 * cap)
             while True:
                 self._progress("Fine-tuning", None, f"actor {self._named(cap)}")
@@ -73,14 +77,12 @@ class Search:
             for network in (shaped.agent.policy.network, shaped.monitor.critic.network):
                 outputs = network.linears[-1].out_features
                 network.layers = Mlp(len(network.normaliser.mean), capped(network, cap), outputs).layers
-            tick_us = microseconds([shaped.tick()])[0] if self._goal.latency else 0.0
+            tick_us = microseconds([shaped.tick()])[0] * _TIMING_MARGIN if self._goal.latency else 0.0
             return self._goal.shortfall(shaped.size / self._original.size, tick_us) is not None
 
         widest = bisect_left(self._caps, True, key=misses) - 1
         # Where the target is out of reach, the best that can be done is the smallest that works.
-        return (
-            widest if widest >= 0 and self._promises(self._caps[widest]) else self._narrowest_that_promises()
-        )
+        return widest if widest >= 0 else self._narrowest_that_promises()
 
     def _narrowest_that_promises(self) -> int:
         return max(0, min(bisect_left(self._caps, True, key=self._promises), len(self._caps) - 1))

@@ -12,7 +12,7 @@ from sim_train.learning import baselines
 from sim_train.learning.critic import huber_loss, mse_loss
 from sim_train.learning.learner import Learner
 from sim_train.learning.objectives import OBJECTIVES
-from sim_train.learning.schedule import Schedule, lambda_for
+from sim_train.learning.schedule import Schedule, Trends, lambda_for
 from sim_train.learning.settings import TrainSettings
 from sim_train.run import Run
 from sim_train.task_file import load_task
@@ -164,6 +164,12 @@ def test_vf_coef_decays_by_time_or_from_a_plateau():
     assert set(vf_coefs(falling, steady, vf_schedule="plateau")) == {1}
     values = vf_coefs(levelling, steady, vf_schedule="plateau")
     assert values[40] == 1 and values[60] < 1 and values[-1] == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_longer_training_resumes_with_its_plateau_at_the_same_step():
+    schedule = Schedule(TrainSettings(vf_schedule="plateau"))
+    schedule.resume(Trends(at=0.8, plateau_at=0.6), 0.4)
+    assert schedule.trends.plateau_at == pytest.approx(0.3) and schedule.dials(0.4).vf_coef < 1
 
 
 def test_the_critic_freezes_only_after_the_gradient_has_stayed_small():
