@@ -1,5 +1,6 @@
 """Whether `diagnose` names trainings that were set up to go wrong, treats them, and spares healthy ones."""
 
+from dataclasses import replace
 from typing import Any
 
 from harness import Benchmark
@@ -15,30 +16,40 @@ BALANCE = (  # a cart-pole that starts upright, and so learns in seconds
 )
 SMALL = ("actor=[32,32]", "critic=[32,32]")
 BRIEF = (*BALANCE, *SMALL, "robots=64", "steps=80000")
-CAUSES = {
-    "critic_overfits": (
-        *BALANCE,
-        *("robots=4", "steps=5120", "minibatches=1", "epochs=30", "learning_rate=2e-3"),
-        *("actor=[16]", "gae_lambda=1", "final_vf_coef=1"),
+REUSED = (*BALANCE, "minibatches=1", "epochs=30", "actor=[16]")  # each small rollout, many times over
+NOISY = ("median_filter=none", "robot.uncertainty.sensor_noise=[3,3]", "discount=0.9", "gae_lambda=0.8")
+CAUSES = {  # a finding's kind, and after a comma which way it is provoked
+    "critic_overfits, to spikes": Trial(
+        "cartpole",
+        (*REUSED, *NOISY, "robots=8", "steps=7680", "critic=[128,128,128]", "learning_rate=5e-3"),
+        spiked=True,
     ),
-    "losses_resonate": (  # one robot's rollouts go round the parts of its episode
-        *SMALL,
-        *("robots=1", "steps=2400", "minibatches=1", "gae_lambda=1", "initial_std=0.1"),
-        *("settings.episode=2", "settings.hold=1"),
+    "critic_overfits, to four robots": Trial(
+        "cartpole",
+        (*REUSED, "robots=4", "steps=5120", "learning_rate=2e-3", "gae_lambda=1", "final_vf_coef=1"),
     ),
-    "policy_gave_up": (*SMALL, "steps=400000", "robots=256", "entropy_bonus=0", "initial_std=0.05"),
-    "value_collapse": (*BRIEF, "critic=[1,1]", "learning_rate=0.03"),
-    "gradient_blow_up": (*BRIEF, "learning_rate=0.2", "kl_limit=1e9"),
+    "value_collapse": Trial("cartpole", (*BRIEF, "critic=[1,1]", "learning_rate=0.03")),
+    "gradient_blow_up": Trial("cartpole", (*BRIEF, "learning_rate=0.2", "kl_limit=1e9")),
+    "policy_gave_up": Trial(
+        "cartpole", (*SMALL, "steps=400000", "robots=256", "entropy_bonus=0", "initial_std=0.05")
+    ),
+    "losses_resonate": Trial(  # one robot's rollouts go round the parts of its episode
+        "cartpole",
+        (
+            *(*SMALL, "robots=1", "steps=2400", "minibatches=1", "gae_lambda=1", "initial_std=0.1"),
+            *("settings.episode=2", "settings.hold=1"),
+        ),
+    ),
 }
 
 
-def provoke(benchmark: Benchmark, kind: str) -> dict[str, Any]:
-    cause, seeds = Trial("cartpole", CAUSES[kind]), benchmark.options.seeds
+def provoke(benchmark: Benchmark, name: str) -> dict[str, Any]:
+    cause, kind, seeds = CAUSES[name], name.partition(",")[0], benchmark.options.seeds
     sick = repeat(benchmark, {"sick": cause}, seeds)["sick"]
     remedies = [run["findings"][kind] for run in sick["runs"] if kind in run["findings"]]
     result = {"named": len(remedies), "sick": sick}
     if remedies:
-        treated = repeat(benchmark, {"": Trial(cause.task, (*cause.settings, *remedies[0]))}, seeds)[""]
+        treated = repeat(benchmark, {"": replace(cause, settings=(*cause.settings, *remedies[0]))}, seeds)[""]
         still = sum(kind in run["findings"] for run in treated["runs"])
         result |= {"remedy": remedies[0], "named_after": still, "treated": treated}
     return result

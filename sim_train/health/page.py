@@ -44,7 +44,7 @@ def diagnose(run: Run, page: Path | None = None) -> Diagnosis:
         note = f"{len(rows)} updates are too few to judge, which takes {2 * LEAST_UPDATES}."
 
     def chart(*names: str, marked: tuple[int, int] | None = None) -> str:
-        return plots.lines(curves, {name: _label(name, len(names) > 1) for name in names}, marked)
+        return plots.lines(curves, {name: _label(name, names) for name in names}, marked)
 
     logged = set(curves.names(""))
     charts = {title: chart(*names) for title, names in _CHARTS.items() if logged.intersection(names)}
@@ -56,7 +56,7 @@ def diagnose(run: Run, page: Path | None = None) -> Diagnosis:
             steps=rows[-1]["steps"],
             note=note,
             findings=[(each, chart(*PATHOLOGIES[each.kind].curves, marked=each.steps)) for each in findings],
-            results={_label(name, False).capitalize(): chart(name) for name in curves.names("eval/")},
+            results={_label(name, ()).capitalize(): chart(name) for name in curves.names("eval/")},
             charts=charts | {"Advantages, normalised": plots.advantages(curves)},
         )
     )
@@ -64,5 +64,7 @@ def diagnose(run: Run, page: Path | None = None) -> Diagnosis:
     return Diagnosis(findings, len(rows), note, str(page))
 
 
-def _label(name: str, in_full: bool) -> str:
-    return (name if in_full else name.partition("/")[2]).replace("_", " ").replace("/", ": ")
+def _label(name: str, beside: tuple[str, ...]) -> str:
+    """Without its group, where all share one."""
+    group, _, own = name.partition("/")
+    return (own if all(each.startswith(group) for each in beside) else f"{group} {own}").replace("_", " ")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, NullLocator
 
 from sim_train.health.curves import Curves
 from sim_train.learning.histogram import EDGES
@@ -28,6 +28,8 @@ def lines(curves: Curves, labels: Mapping[str, str], marked: tuple[int, int] | N
             drawn += values[known].tolist()
         if drawn and 0 < 30 * min(drawn) < max(drawn):
             axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_locator(NullLocator())
         if marked:
             axes.axvspan(*marked, color="#c22a1e", alpha=0.12, linewidth=0)
         if len(labels) > 1:
@@ -64,3 +66,4 @@ def _extremes(values: np.ndarray, known: np.ndarray) -> np.ndarray:
 def _against_steps(axes: Axes, curves: Curves) -> None:
     axes.set(xlabel="steps", xlim=(0, curves["steps"][-1]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params("x", nbins=5)

@@ -6,7 +6,7 @@ import torch
 from small import QUICK, SAMPLES
 
 from firmware_bridge.errors import CheckFailed, InputError
-from sim_train.evaluate import evaluate
+from sim_train.evaluate import Evaluation, evaluate
 from sim_train.networks import Mlp
 from sim_train.pruning import cost, recovery, search
 from sim_train.pruning.cost import Onboard
@@ -34,8 +34,7 @@ def _brief(monkeypatch):
     for module, name, value in (
         (recovery, "_DISTIL_UPDATES", 20),
         (recovery, "_MEASURED_OVER", 64),
-        (recovery, "_TUNING_EPISODES", 8),
-        (search, "ACCEPTANCE_EPISODES", 8),
+        (recovery, "_SAMPLES", 1024),
         (cost, "_ROUNDS", 1),
     ):
         monkeypatch.setattr(module, name, value)
@@ -52,7 +51,7 @@ def needs(monkeypatch):
             def by_width(subject, episodes, seed):
                 seeds.append((module, seed))
                 works = subject.policy.network.hidden[0] >= least
-                return replace(evaluate(subject, 1), success_rate=float(works), mean_return=1.0)
+                return Evaluation(float(works), 1.0, {}, {}, {}, 0.0, episodes, "none")
 
             monkeypatch.setattr(module, "evaluate", by_width)
 
