@@ -42,7 +42,7 @@ class QuadrupedSettings(TaskSettings):
 class Quadruped(Task[QuadrupedSettings]):
     Settings = QuadrupedSettings
     recipe = {
-        "steps": 2_000_000,
+        "steps": 4_000_000,
         "robots": 512,
         "horizon": 8,
         "epochs": 2,
