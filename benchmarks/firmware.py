@@ -23,7 +23,7 @@ PARTS = 5  # of each long run, so that a stopped one loses little
 
 
 def codec_speed() -> dict[str, float]:
-    """One command out and one state in, for 12 joints and an IMU, with the port's own time left out."""
+    """One command out and all of one state in, for 12 joints and an IMU, without the port's own time."""
     rng = np.random.default_rng(0)
     with Bench(twelve_joints()) as bench:
         link, sent = bench.connect(), []
@@ -50,16 +50,11 @@ def codec_speed() -> dict[str, float]:
         (frame,) = reader.feed(wire)
         return out, layout.unpack_state(frame.payload, 0.0)
 
-    def with_torque() -> object:
-        return ours()[1].torque
-
-    runs = {"bare_us": bare, "ours_us": ours, "with_torque_us": with_torque}
+    runs = {"bare_us": bare, "ours_us": ours}
     times = np.array([[timeit.timeit(run, number=1000) * 1e3 for run in runs.values()] for _ in range(200)])
-    _, ratio, with_torque_ratio = np.median(times / times[:, :1], axis=0).tolist()
     state_bytes = wire_size(len(reader.feed(wire)[0].payload))
     return dict(zip(runs, np.median(times, axis=0).tolist(), strict=True)) | {
-        "ratio": ratio,
-        "with_torque_ratio": with_torque_ratio,
+        "ratio": float(np.median(times[:, 1] / times[:, 0])),
         "state_bytes": state_bytes,
         "share_of_1_mbaud_at_500_hz": state_bytes * 10 * 500 / 1e6,
     }

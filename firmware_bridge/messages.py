@@ -105,12 +105,7 @@ _FAULTS = {
     ),
 }
 _MODES, _CAUSES = tuple(Mode), tuple(FaultCause)  # far quicker to index than an enum is to call
-_unpack_status, _STATUS_SIZE, _frombuffer, _new = (
-    _STATUS.unpack_from,
-    _STATUS.size,
-    np.frombuffer,
-    tuple.__new__,
-)
+_unpack_status, _new = _STATUS.unpack_from, tuple.__new__
 
 
 class State(NamedTuple):
@@ -128,21 +123,16 @@ class State(NamedTuple):
     refused_frames: int
     voltage: float  # V; NaN if the board does not measure it
     sensors: dict[str, Floats]
-    payload: bytes
-    layout: "Layout"
+    torque: Floats  # N m, asked of each motor
+    device: Description
 
     @property
     def fault_text(self) -> str:
-        return self.fault.explain(self.layout.device, self.culprit)
+        return self.fault.explain(self.device, self.culprit)
 
     @property
     def alarm_text(self) -> str:
-        return self.alarm.explain(self.layout.device, self.suspect)
-
-    @property
-    def torque(self) -> Floats:
-        """N m, asked of each motor. Unpacked on demand, as no command waits for it."""
-        return self.layout.unpack_torque(self.payload)
+        return self.alarm.explain(self.device, self.suspect)
 
     def refuse_emergency_stop(self) -> None:
         if self.alarm == FaultCause.EMERGENCY_STOP:
@@ -159,10 +149,10 @@ class Layout:
         self.device = device
         joints = [list(device.joints).index(name) for name in (spec or device).joints]
         columns = {"joint_pos": joints, "joint_vel": [index + len(device.joints) for index in joints]}
-        self._value_count = 2 * len(device.joints)
+        value_count = 2 * len(device.joints)
         for name, sensor in device.sensors.items():
-            columns[name] = list(range(self._value_count, self._value_count + sensor.width))
-            self._value_count += sensor.width
+            columns[name] = list(range(value_count, value_count + sensor.width))
+            value_count += sensor.width
         wanted = (*ENCODERS, *(spec or device).sensors)
         self._columns = [(name, _as_index(columns[name])) for name in wanted]
 
@@ -179,12 +169,19 @@ class Layout:
             self._command[device.actuated.index(name)] = 0, actuator.kp, actuator.kd, 0
             slots[actuated.index(name)] -= 2 * (actuator.mode == "position")
         self._slots: Any = _as_index(slots.tolist())
-        self._torque_columns = _as_index(self._motors.tolist())
         self._bytes = self._words.data
         if isinstance(self._slots, slice):  # a view is quicker still
             self._words, self._slots = self._words[self._slots], ...
-        self._torques_at = _STATUS.size + 4 * self._value_count
-        self._state_size = self._torques_at + 2 * len(actuated)
+
+        # Making a view costs more than copying a payload under views that exist.
+        torques_at = _STATUS.size + 4 * value_count
+        self._state_size = torques_at + 2 * len(actuated)
+        padding = -_STATUS.size % 4  # aligns the floats
+        self._payload = memoryview(bytearray(padding + self._state_size))[padding:]
+        self._copy_values = np.frombuffer(self._payload, _FLOAT32, value_count, _STATUS.size).copy
+        self._steps = np.frombuffer(self._payload[torques_at:], _INT16)
+        self._float_steps = np.zeros(len(actuated), _FLOAT32)
+        self._reordered = actuated != device.actuated
 
     def check_baud(self, baud: int) -> None:
         size = wire_size(max(self._state_size, self._command.nbytes))
@@ -214,8 +211,9 @@ class Layout:
         mode, ramped, fault, culprit, alarm, suspect, delay_us, damaged, refused, voltage = _unpack_status(
             payload
         )
-        values = _frombuffer(payload, _FLOAT32, self._value_count, _STATUS_SIZE)
-        sensors = {}
+        self._payload[:] = payload
+        self._float_steps[...] = self._steps[self._motors] if self._reordered else self._steps
+        values, sensors = self._copy_values(), {}
         for name, columns in self._columns:
             sensors[name] = values[columns]
         try:
@@ -232,16 +230,12 @@ class Layout:
                 refused,
                 voltage,
                 sensors,
-                payload,
-                self,
+                self._float_steps * self._torque_step,
+                self.device,
             )
         except IndexError:
             raise ValueError("a state has an unknown mode or fault") from None
         return _new(State, fields)
-
-    def unpack_torque(self, payload: bytes) -> Floats:
-        steps = _frombuffer(payload, _INT16, -1, self._torques_at)[self._torque_columns]
-        return steps.astype(_FLOAT32) * self._torque_step
 
 
 def _as_index(columns: list[int]) -> slice | NDArray[np.intp]:
