@@ -8,7 +8,7 @@ import numpy as np
 
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Decision
-from deploy.keyboard import ask, at_a_terminal
+from deploy.keyboard import at_a_terminal, confirm
 from deploy.robot import Robot
 from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, run_episodes
@@ -130,7 +130,7 @@ def excite(
         question = (
             "The robot will go to its home pose and shake each joint. Stand clear, and press Enter to arm."
         )
-        ask(question, notify, robot.read)
+        confirm(question, notify, robot.read)
 
     def stay(script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
         """It starts from wherever it is."""

@@ -20,6 +20,12 @@ def ask(question: str, notify: Callable[[str], None], read_robot: Callable[[], o
     return _read_line()
 
 
+def confirm(request: str, notify: Callable[[str], None], read_robot: Callable[[], object]) -> None:
+    """Only a bare Enter goes on, so a typed "no" never moves a motor or drops a load."""
+    while ask(request, notify, read_robot):
+        notify("Press Enter alone to go on, or Ctrl-C to stop.")
+
+
 def _typed() -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
 

@@ -70,6 +70,7 @@ class Link:
         self._newest = Frame(Kind.STATE, 0, 0, 0)  # from the device
         self._answering_us = 0
         self._state: State | None = None
+        self._batch: list[tuple[Frame, State]] = []
         self._calibration: Calibration | None = None
 
         if spec:
@@ -95,6 +96,11 @@ class Link:
     def boot_id(self) -> int:
         return self._newest.boot_id
 
+    @property
+    def passed_over(self) -> list[State]:
+        """The older states that came with the one that `next_state` last gave. Their IMU is uncorrected."""
+        return [state for _, state in self._batch[:-1]]
+
     def next_state(self) -> State:
         """Wait for a state that has not been returned before, and give the newest."""
         deadline = self.clock.now() + self._silence_s
@@ -102,6 +108,7 @@ class Link:
             frames = self._reader.feed(self.port.read())
             if states := [(frame, state) for frame in frames if (state := self._accept(frame))]:
                 self._counts["skipped"] += len(states) - 1
+                self._batch = states
                 frame, state = states[-1]
                 self._answering_us = frame.time_us
                 if self._calibration:

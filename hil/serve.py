@@ -45,9 +45,8 @@ class Attendant:
                 if self._mode.can_arm:
                     self._rig.hand.move(None)
                     self._reset()
-            elif frame.kind == Kind.ARM and frame.payload < bytes(
-                [100]
-            ):  # in a trial, nothing else holds it up
+            elif frame.kind == Kind.ARM and frame.payload < bytes([100]):
+                # In a trial, nothing else holds it up.
                 self._rig.hand.move(self._rig.hand.pose or Pose())
 
     def watch(self) -> None:

@@ -8,9 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
-from deploy.keyboard import ask, at_a_terminal
+from deploy.keyboard import at_a_terminal, confirm
 from deploy.safety import SafetyLayer
 from firmware_bridge.errors import InputError
+from firmware_bridge.link import Link
 from firmware_bridge.messages import State
 from firmware_bridge.quaternions import NO_TURN, Vector
 from firmware_bridge.schema import Schema
@@ -39,7 +40,7 @@ class Person:
         self._notify = notify
 
     def pose(self, request: str, pose: Pose, read_robot: Callable[[], object]) -> None:
-        ask(f"{request} Then press Enter.", self._notify, read_robot)
+        confirm(f"{request} Then press Enter.", self._notify, read_robot)
 
     def close(self) -> None:
         """A person needs no telling."""
@@ -100,12 +101,22 @@ class Move:
         return np.concatenate([np.zeros_like(rate[:1]), steps.cumsum(0)])
 
 
-def watch(operator: Operator, safety: SafetyLayer, request: str, pose: Pose) -> Move:
+def watch(operator: Operator, safety: SafetyLayer, link: Link, request: str, pose: Pose) -> Move:
     states: list[State] = [safety.read()]
-    operator.pose(request, pose, lambda: states.append(safety.read()))
+
+    def read() -> None:
+        """With the states that a late host passed over, as a gap would spoil the integral of a rate."""
+        newest = safety.read()
+        for state in link.passed_over:
+            if all(np.isfinite(values).all() for values in state.sensors.values()):
+                states.append(state)
+        states.append(newest)
+
+    operator.pose(request, pose, read)
+    read()  # a backlog is of the way into the pose
     settled = len(states)
     while len(states) < settled + 5 or states[-1].time - states[settled].time < STILL_S:
-        states.append(safety.read())
+        read()
     sensors = {name: np.array([each.sensors[name] for each in states], float) for name in states[0].sensors}
     return Move(np.array([each.time for each in states]), sensors, settled)
 

@@ -43,7 +43,7 @@ class Procedure:
 
     def run(self, robot: SerialRobot, operator: Operator, check_interrupt: Callable[[], None]) -> None:
         spec, safety = robot.spec, SafetyLayer(robot, lambda *_: None, check_interrupt)
-        see = partial(watch, operator, safety)
+        see = partial(watch, operator, safety, robot.link)
 
         def read_past_any_fault() -> None:
             check_interrupt()

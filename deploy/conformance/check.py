@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Callable
 
-from deploy.conformance.probe import Broken, Probe
+from deploy.conformance.probe import Broken, Probe, require
 from deploy.conformance.rules import ARMED, MOTORS_OFF
 from deploy.parity import Check, holds, skipped
 from firmware_bridge.errors import InputError, RigFault
 from firmware_bridge.link import Link
+from firmware_bridge.messages import FaultCause
 
 
 def check_firmware(
@@ -36,24 +37,28 @@ def check_firmware(
         raise InputError(
             "The device holds a pose, and these checks would drop it. Support it, and restart it."
         )
-    if any(check.status == "fail" for check in checks):
-        return checks + [skipped(_name(rule), "not armed, as a check has failed") for rule in ARMED]
+    left = list(ARMED)
     try:
-        for rule in ARMED:
+        while left and not any(check.status == "fail" for check in checks):
             probe.stop()
-            checks.append(_run(rule, probe))
+            checks.append(_run(left.pop(0), probe, armed=True))
     finally:
-        with contextlib.suppress(RigFault):
-            link.release()
-    return checks
+        if len(left) < len(ARMED):
+            with contextlib.suppress(RigFault):
+                link.release()
+    return checks + [skipped(_name(rule), "not armed, as a check has failed") for rule in left]
 
 
 def _name(rule: Callable[[Probe], str]) -> str:
     return rule.__name__.lstrip("_")
 
 
-def _run(rule: Callable[[Probe], str], probe: Probe) -> Check:
+def _run(rule: Callable[[Probe], str], probe: Probe, armed: bool = False) -> Check:
     try:
-        return holds(_name(rule), True, rule(probe))
+        seen = rule(probe)
+        # The next rule would clear the fault and arm, and the rules cause none but the watchdog's.
+        stopped = armed and probe.state.fault not in (FaultCause.NONE, FaultCause.WATCHDOG)
+        require(not stopped, f"it stopped ({probe.state.fault_text})")
+        return holds(_name(rule), True, seen)
     except Broken as error:
         return holds(_name(rule), False, str(error))

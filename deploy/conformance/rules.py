@@ -86,6 +86,7 @@ def _resynchronises(probe: Probe) -> str:
 
 def _ping(probe: Probe) -> str:
     probe.expect("a PING", lambda: probe.link.frame(Kind.PING))
+    probe.wait(probe.link.patience_s, lambda state: not math.isnan(state.delay))
     require(not math.isnan(probe.state.delay), "a PING does not set the loop delay")
     return f"the round trip is {probe.state.delay * 1e3:.1f} ms"
 

@@ -84,6 +84,20 @@ def test_a_healthy_robot_has_no_finding_and_gets_only_low_torque():
         assert 0 < shop.peak <= 0.15 * 8 and shop.firmware.mode == Mode.DISARMED
 
 
+def test_a_host_that_stalls_during_each_move_finds_no_false_scale():
+    class Stalling(Workshop):
+        def pose(self, request, pose, read_robot):
+            def late():
+                for _ in range(80):  # 0.4 s of a move's 0.6
+                    self.wait()
+                read_robot()
+
+            super().pose(request, pose, late)
+
+    with Stalling() as shop:
+        assert {kind for kind, _ in shop.calibrate(["joints", "imu"])} <= {"imu_mount", "motor_untested"}
+
+
 def test_zero_sign_scale_and_a_reversed_motor():
     faults = ("joint_sign=a", "velocity_scale:b=0.8", "motor_sign=b", "encoder_scale:c=6")
     with Workshop(*faults, needs={"joints": {"a": {"zero": 4.0}}}, sensors={}) as shop:

@@ -63,6 +63,21 @@ def test_it_sends_no_arm_unless_allowed():
         assert not {Kind.ARM, Kind.RELEASE} & {frame.kind for frame in FrameReader().feed(bytes(bench.heard))}
 
 
+@pytest.mark.parametrize("mode", [Mode.ARMED, Mode.FAULTED])
+def test_a_tap_on_the_emergency_stop_ends_the_arming(mode):
+    with Bench(arm_spec()) as bench:
+        modes = []
+
+        def tap(torque):
+            modes.append(bench.firmware.mode)
+            bench.firmware.board.readings["emergency_stop"] = modes[-1] == mode and modes.count(mode) == 1
+
+        bench.move = tap
+        found = statuses(bench, allow_motors=True)
+    assert ["emergency stop" in detail for status, detail in found.values() if status == "fail"] == [True]
+    assert Mode.ARMED not in modes[modes.index(mode) + 1 :] and found["disarm"][0] == "skipped"
+
+
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_firmware_fails_by_the_name_of_its_rule(name, tmp_path):
     rule, file, text, replacement = BROKEN[name]

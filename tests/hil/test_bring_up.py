@@ -1,5 +1,7 @@
 """From a robot file to a calibrated, moving robot, on simulated rigs and with no policy."""
 
+import os
+
 import numpy as np
 import pytest
 from firmware_bench import Bench, arm_spec
@@ -51,6 +53,22 @@ def test_excite_names_a_sensor_that_was_never_filled_in(tmp_path):
         )
 
 
+def test_excite_does_not_take_a_typed_no_for_a_yes(tmp_path, monkeypatch):
+    keyboard, terminal = os.openpty()
+    answers = [b"\x04", b"no\n"]
+
+    def answer(text):
+        if text.endswith("to arm."):
+            os.write(keyboard, answers.pop())
+
+    with Bench(arm_spec()) as bench, os.fdopen(terminal) as stdin, pytest.raises(KeyboardInterrupt):
+        monkeypatch.setattr("sys.stdin", stdin)
+        robot = SerialRobot(bench.port, bench.spec, bench)
+        excite(robot, Excitation(bench.spec, seconds=1), tmp_path / "e.mcap", False, answer)
+    os.close(keyboard)
+    assert not answers and not (tmp_path / "e.mcap").exists()
+
+
 def test_the_commands_against_a_served_robot(cli, spawn, cartpole_files):
     robot, out = cartpole_files / "robot.toml", cartpole_files / "mine.toml"
     robot.write_text("watchdog = 2.0\n" + robot.read_text())  # a busy test machine is no dead host
@@ -68,6 +86,7 @@ def test_the_commands_against_a_served_robot(cli, spawn, cartpole_files):
     assert read_calibration(out).joints["pole"].zero == pytest.approx(0.4, abs=0.002)
 
     sweep = ["excite", robot, *port, "--seconds", 1, "--record", cartpole_files / "sweep.mcap"]
+    sweep += ["--amplitude", 0.01]  # so a push that a stalled host leaves on reaches no limit
     assert "--calibration" in cli(*sweep).err
     assert cli(*sweep, "--calibration", out, "--json").json["ticks"] == 100
     assert "of no policy" in cli("inspect", cartpole_files / "sweep.mcap").out
