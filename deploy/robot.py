@@ -70,6 +70,9 @@ class SerialRobot:
 
     def calibrate(self, calibration: Calibration | None) -> None:
         """A robot that has needed a calibration is not run without it."""
+        if calibration and calibration.unfinished:
+            flags = " ".join(f"--only {part}" for part in calibration.unfinished)
+            raise InputError(f"The calibration is unfinished. Pass it to `driftgate calibrate` with {flags}.")
         if calibration:
             self.link.calibrate(calibration)
         elif self.link.is_calibrated:

@@ -87,6 +87,9 @@ class Calibration(Schema):
     format: int = CALIBRATION_FORMAT
     robot: str
     device: str | None = None  # the USB identity of the robot that was calibrated
+    unfinished: tuple[Literal["joints", "imu", "motors"], ...] | None = (
+        None  # parts that failed, or never ran
+    )
     joints: dict[str, JointCalibration] = {}
     sensors: dict[str, SensorCalibration] = {}
 

@@ -159,16 +159,16 @@ class Link:
         kinds = {name: sensor.kind for name, sensor in (self._spec or self.device).sensors.items()}
         calibration.check(self.device.name, list(self.device.joints), kinds, identity_of(self.port.path))
 
-    def calibrate(self, calibration: Calibration) -> None:
+    def calibrate(self, calibration: Calibration, *, may_release: bool = True) -> None:
         """Load the joints' part into the device, read it back, and apply the IMU's part from now on."""
         self.check_calibration(calibration)
         self._calibration = calibration if calibration.sensors else None
         for _ in range(_CALIBRATION_TRIES):
             if not (pending := self._differing(calibration)):
                 return
-            if self.is_holding():
+            if self.is_holding() or not (may_release or self.next_state().mode == Mode.DISARMED):
                 raise InputError(
-                    "The device holds a pose under another calibration, and a change would drop it. "
+                    "The device holds or damps under another calibration, and a change would drop it. "
                     "Support the robot, restart the device, and try again."
                 )
             self.release()

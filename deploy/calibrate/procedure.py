@@ -34,7 +34,9 @@ class Procedure:
                 raise InputError(unknown("part", part, PARTS))
         if not 1 <= percent <= MAX_PERCENT:
             raise InputError(f"The nudges' torque is from 1 to {MAX_PERCENT}% of the limit, not {percent}.")
-        self.calibration, self._parts, self._percent = start, parts, percent
+        self._parts, self._percent = parts, percent
+        self._left = [part for part in PARTS if part in parts or part in (start.unfinished or ())]
+        self.calibration = start.model_copy(update={"unfinished": tuple(self._left) or None})
         self.findings: list[Finding] = []
 
     @property
@@ -56,9 +58,12 @@ class Procedure:
         safety.release()
         robot.link.calibrate(Calibration(robot=spec.name))
         if "joints" in self._parts:
-            self._keep("joints", *self._with_known_motors(spec, *calibrate_joints(spec, see)))
+            self._keep("joints", "joints", *self._with_known_motors(spec, *calibrate_joints(spec, see)))
         if "imu" in self._parts:
-            self._keep("sensors", *calibrate_imu(spec, see))
+            self._keep("imu", "sensors", *calibrate_imu(spec, see))
+        for part in (part for part in self._left if part not in self._parts):
+            detail = f"The {part} part of the given calibration never finished."
+            self.findings.append(Finding(kind="unfinished", detail=detail, fix=f"Add --only {part}."))
         if "motors" in self._parts and self.succeeded:
             robot.link.calibrate(self.calibration)
             request = (
@@ -66,7 +71,9 @@ class Procedure:
                 f"each motor will twitch with up to {self._percent}% of its torque."
             )
             see(request, Pose())
-            self._keep("joints", *calibrate_motors(spec, safety, self.calibration.joints, self._percent))
+            self._keep(
+                "motors", "joints", *calibrate_motors(spec, safety, self.calibration.joints, self._percent)
+            )
         # Left loaded, an unfinished calibration would pass for a good one.
         robot.link.calibrate(self.calibration if self.succeeded else Calibration(robot=spec.name))
 
@@ -83,8 +90,12 @@ class Procedure:
                 findings.append(Finding(kind="motor_untested", joint=name, detail=detail))
         return joints, findings
 
-    def _keep(self, table: str, found: object, findings: list[Finding]) -> None:
-        self.calibration = self.calibration.model_copy(update={table: found})
+    def _keep(self, part: str, table: str, found: object, findings: list[Finding]) -> None:
+        if not any(finding.fix for finding in findings):
+            self._left.remove(part)
+        self.calibration = self.calibration.model_copy(
+            update={table: found, "unfinished": tuple(self._left) or None}
+        )
         self.findings += findings
 
 
@@ -116,7 +127,8 @@ def calibrate_on_port(
             found = procedure.calibration.model_copy(update={"device": device})
             if finished:
                 write_calibration(found, out)
-            elif procedure.calibration != start:
+            elif (found.joints, found.sensors) != (start.joints, start.sensors):
                 write_calibration(found, unfinished := out.with_name(f"{out.name}.unfinished"))
-                notify(f"To go on from what was found, pass --calibration {unfinished} and --only PART.")
+                flags = "".join(f" --only {part}" for part in found.unfinished or ())
+                notify(f"To go on from what was found, pass --calibration {unfinished}{flags}")
     return procedure

@@ -57,7 +57,7 @@ def check(
         with closing(Port(port, baud)) as opened:
             link = Link(opened, None, WallClock())
             if calibrated:
-                link.calibrate(calibrated)
+                link.calibrate(calibrated, may_release=allow_motors)
             with deferred_interrupts() as check_interrupt:
                 checks = check_firmware(link, allow_motors, check_interrupt)
         failed = any(each.status == "fail" for each in checks)

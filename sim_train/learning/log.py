@@ -15,7 +15,8 @@ Row = Mapping[str, Any]  # numbers, and the advantages' histogram as a list
 
 def read_log(run: Run) -> list[Row]:
     """The rows written whole. A killed run may have left half of one."""
-    path, rows = run.path / METRICS, []
+    path = run.path / METRICS
+    rows: list[Row] = []
     for line in path.read_text(errors="replace").splitlines() if path.exists() else []:
         try:
             row = json.loads(line.lstrip("\ufeff"))

@@ -226,7 +226,30 @@ def test_a_person_is_asked_in_a_terminal_and_unfinished_work_is_kept(tmp_path, m
             calibrate_on_port(shop.spec, shop.port.path, tmp_path / "c.toml", notify=answer)
     os.close(keyboard)
     assert "about to go limp" in asked[0] and not (tmp_path / "c.toml").exists()
-    assert read_calibration(tmp_path / "c.toml.unfinished").joints["b"].scale == -1
+    kept = read_calibration(tmp_path / "c.toml.unfinished")
+    assert kept.joints["b"].scale == -1 and kept.unfinished == ("imu", "motors")
+
+
+def test_an_unfinished_calibration_moves_no_motor_until_its_parts_are_done():
+    kept = Calibration(robot="arm", unfinished=("joints", "motors"))
+    with Workshop() as shop:
+        with pytest.raises(InputError, match="--only joints --only motors"):
+            shop.robot.calibrate(kept)
+        shop.calibrate(["motors"], kept)
+        assert not shop.procedure.succeeded and shop.peak == 0
+        shop.calibrate(["joints", "motors"], kept)
+        assert shop.procedure.succeeded and shop.procedure.calibration.unfinished is None
+
+
+def test_a_damping_robot_is_not_released_for_a_calibration_unless_that_is_allowed():
+    with Workshop() as shop:
+        link = shop.robot.link
+        link.next_state()
+        shop.robot.arm(15)
+        assert any(link.next_state().mode == Mode.FAULTED for _ in range(100))  # by its watchdog
+        with pytest.raises(InputError, match="would drop it"):
+            link.calibrate(Calibration(robot="arm", joints={"a": {"zero": 0.1}}), may_release=False)
+        assert link.next_state().mode == Mode.FAULTED
 
 
 def test_the_file_keeps_names_as_text_and_refuses_nonsense(tmp_path):
