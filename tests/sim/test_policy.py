@@ -48,7 +48,7 @@ def failures(agent, graph, contract=None):
     description = Description(
         task="test",
         contract=contract or subject.contract,
-        monitor=monitor.contract(agent.setup.train),
+        monitor=monitor.contract(agent.setup.train, agent.scene.episode_steps),
         script=draw_script(agent.scene, 1, 0),
         provenance={},
     )

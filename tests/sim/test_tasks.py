@@ -38,7 +38,7 @@ def test_a_task_trains_logs_its_terms_and_exports_graphs_that_equal_torch(task):
     agent = Agent(load_task(task, TINY))
     values = Learner(agent, 0, symmetry=agent.make_symmetric()).iterate(learning_rate=1e-3)
     assert {f"reward/{name}" for name in agent.scorer.reward_terms} < set(values)
-    assert all(map(math.isfinite, values.values()))
+    assert all(np.isfinite(each).all() for each in values.values())
     subject = Subject.of_agent(agent)
     monitor = Monitor(agent.measured_scorer, subject.contract, [8], 0)
     samples = reference_samples(subject, monitor, 0)

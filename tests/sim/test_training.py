@@ -29,7 +29,7 @@ def test_ppo_learns_to_balance():
         "settings.hold=1",
     ]
     small = ["robots=128", "horizon=32", "actor=[32]", "critic=[32]", "minibatches=4", "initial_std=0.4"]
-    small += ["epochs=5"]
+    small += ["epochs=5", "gae_lambda=0.95", "entropy_bonus=0.005", "kl_limit=0.03"]
     agent = Agent(load_task("cartpole", [*balance, *small, "robot.joints.pole.home=0"]))
     before, learner = evaluate(Subject.of_agent(agent), 50), Learner(agent, 0)
     for _ in range(40):
