@@ -41,17 +41,16 @@ class QuadrupedSettings(TaskSettings):
 
 class Quadruped(Task[QuadrupedSettings]):
     Settings = QuadrupedSettings
-    recipe = {
-        "steps": 4_000_000,
+    recipe = {  # shorter rollouts reach 90% sooner, with a gait that transfers worse
+        "steps": 6_000_000,
         "robots": 512,
-        "horizon": 8,
-        "epochs": 2,
+        "horizon": 24,
+        "epochs": 3,
+        "minibatches": 12,
         "learning_rate": 1.5e-3,
-        "discount": 0.96,
-        "gae_lambda": 0.7,
-        "initial_std": 0.4,
-        "entropy_bonus": 0.004,
-        "kl_limit": 0.1,
+        "discount": 0.97,
+        "initial_std": 0.5,
+        "kl_limit": 0.05,
         "actor": (128, 128),
         "critic": (128, 128),
         "monitor": (128, 64),
