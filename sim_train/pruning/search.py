@@ -43,27 +43,16 @@ class Search:
         self._caps = [cap for cap in _CAPS if cap < widest]
         self._recovery = Recovery(original.agent, seed)
         self._screened: dict[int, str | None] = {}
+        self._critic_cap = _LEAST_CRITIC  # only ever grows
         self.rejected: list[str] = []
 
     def run(self) -> Accepted:
         first = self._widest_within_target() if self._goal.has_target else self._narrowest_that_promises()
-        critic_cap, widest_critic = _LEAST_CRITIC, max(self._original.agent.critic.network.hidden)
         for cap in self._caps[first:]:
             if cap not in (self._caps[first], self._caps[-1]) and not self._promises(cap):
                 continue
-            critic_cap = max(critic_cap, 2 * cap)
-            while True:
-                self._progress("Fine-tuning", None, f"actor {self._named(cap)}")
-                recovered = self._recovery.recovered(cap, critic_cap)
-                if (ratio := recovered.value_loss_ratio or 0.0) <= VALUE_LOSS_SLACK:
-                    if accepted := self._judge(cap, recovered):
-                        return accepted
-                    break
-                critic = named(recovered.agent.critic.network.hidden)
-                self._reject(cap, f"with a critic of {critic}, the value loss stayed at {ratio:.0%}")
-                if critic_cap >= widest_critic:
-                    break
-                critic_cap *= 2
+            if (recovered := self._recover(cap)) and (accepted := self._judge(cap, recovered)):
+                return accepted
         tried = "".join(f"\n  {each}" for each in self.rejected)
         raise CheckFailed(f"No smaller network kept the results, so the original is the best.{tried}")
 
@@ -96,6 +85,20 @@ class Search:
             if objection := self._screened[cap]:
                 self._reject(cap, f"after distillation, {objection}")
         return self._screened[cap] is None
+
+    def _recover(self, cap: int) -> Recovered | None:
+        """Widens the critic until its loss recovers. None if it does not even when whole."""
+        self._critic_cap = max(self._critic_cap, 2 * cap)
+        while True:
+            self._progress("Fine-tuning", None, f"actor {self._named(cap)}")
+            recovered = self._recovery.recovered(cap, self._critic_cap)
+            if (ratio := recovered.value_loss_ratio or 0.0) <= VALUE_LOSS_SLACK:
+                return recovered
+            critic = named(recovered.agent.critic.network.hidden)
+            self._reject(cap, f"with a critic of {critic}, the value loss stayed at {ratio:.0%}")
+            if self._critic_cap >= max(self._original.agent.critic.network.hidden):
+                return None
+            self._critic_cap *= 2
 
     def _judge(self, cap: int, recovered: Recovered) -> Accepted | None:
         """On episodes with pushes that nothing was tuned on, and that judged no earlier candidate."""
