@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import read_array
 
 from deploy.contract import Contract, MonitorContract, Script
-from deploy.engine import Floats
+from deploy.engine import Floats, Precision
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
-from firmware_bridge.schema import Schema, check_format, differences, load_json, parse
+from firmware_bridge.schema import Positive, Schema, check_format, differences, load_json, parse
 
 BUNDLE_FORMAT = 1
 MAX_UNPACKED_BYTES = 512 << 20
@@ -42,6 +43,9 @@ class Description(Schema):
     monitor: MonitorContract
     script: Script
     provenance: dict[str, Any]
+    precision: Precision = "fp32"  # of the policy's network; the monitor is always FP32
+    lowered_layers: tuple[int, ...] = ()  # those at that precision, counted from 1
+    failing_delay: Positive | None = None  # s; None if unmeasured, or longer than any that was tried
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,10 @@ def unpack_arrays(content: bytes, source: object) -> dict[str, Floats]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_size(archive, source)
-        return dict(np.load(io.BytesIO(content), allow_pickle=False))
+            return {
+                name.removesuffix(".npy"): read_array(io.BytesIO(_read(archive, name)), allow_pickle=False)
+                for name in archive.namelist()
+            }
     except (*_ZIP_ERRORS, OSError, MemoryError) as error:
         raise InputError(f"{source} is damaged ({error}). Export it again.") from None
 
@@ -118,12 +125,12 @@ def read_bundle(path: Path) -> Bundle:
             _check_size(archive, path)
             if archive.getinfo(MANIFEST).file_size > MAX_MANIFEST_BYTES:
                 raise InputError(f"{path}: {MANIFEST} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB.")
-            settings = load_json(archive.read(MANIFEST), f"{path}: {MANIFEST}")
+            settings = load_json(_read(archive, MANIFEST), f"{path}: {MANIFEST}")
             check_format(settings.get("format"), BUNDLE_FORMAT, "bundle", path)
             hashes = settings.pop("hashes", None)
             if not isinstance(hashes, dict):
                 raise _altered(path, "its manifest has no hashes")
-            files = {name: archive.read(name) for name in dict.fromkeys((*REQUIRED, *hashes))}
+            files = {name: _read(archive, name) for name in dict.fromkeys((*REQUIRED, *hashes))}
     except KeyError as error:
         raise InputError(f"{path} is not a whole bundle. {error.args[0]}. Copy or export it again.") from None
     except _ZIP_ERRORS as error:
@@ -143,11 +150,19 @@ def read_bundle(path: Path) -> Bundle:
 
 
 def _check_size(archive: zipfile.ZipFile, source: object) -> None:
-    # zipfile never returns more than a member's declared size.
     if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise InputError(
             f"{source} unpacks past the limit of {MAX_UNPACKED_BYTES >> 20} MiB. Export it again."
         )
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more than the declared size is unpacked. `ZipFile.read` would first unpack all that is there."""
+    member = archive.getinfo(name)
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others take no bound
+        raise zipfile.BadZipFile(f"{name} is neither stored nor deflated")
+    with archive.open(member) as file:
+        return file.read(member.file_size)
 
 
 def _altered(path: Path, how: str) -> InputError:

@@ -42,10 +42,15 @@ def _bundle(bundle: Bundle) -> tuple[dict[str, Any], Rows]:
     values, rows = _robot(contract.robot)
     layout, script = contract.observation, bundle.script.episodes
     terms = ", ".join(f"{term.name} ({term.width})" for term in layout.terms)
+    lowered = ", ".join(map(str, description.lowered_layers))
+    low, high = contract.robot.uncertainty.delay
+    fails = f", fails at {description.failing_delay * 1e3:g} ms" if description.failing_delay else ""
     rows = [
         ("bundle", f"{description.task}, format {description.format}, policy {bundle.digest[:12]}"),
         *rows,
         ("observation", f"{terms}; history {layout.history}, by {layout.order}"),
+        ("precision", description.precision + (f" in layers {lowered}, the rest fp32" if lowered else "")),
+        ("delay", f"trained for {low * 1e3:g} to {high * 1e3:g} ms" + fails),
         ("goal", ", ".join(contract.goal) or "none"),
         *(
             (

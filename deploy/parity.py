@@ -1,4 +1,7 @@
-"""Checks that know their path: equal where two paths should be, skipped where they differ on purpose."""
+"""Checks that know their path: equal where two paths should be, skipped where they differ on purpose.
+
+Training, export, `verify` and the replay of a recording all report through these.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal
@@ -10,6 +13,8 @@ from firmware_bridge.errors import CheckFailed
 from firmware_bridge.schema import Schema
 
 ROUNDING = 2e-4  # of 1 + |expected|; FP32 sums in another order stay well inside it
+
+Arrays = Mapping[str, Floats]  # each (samples, width)
 
 
 class Check(Schema):
@@ -26,8 +31,18 @@ def skipped(name: str, reason: str) -> Check:
     return Check(name=name, status="skipped", detail=reason)
 
 
-def equal(name: str, actual: Mapping[str, Floats], expected: Mapping[str, Floats]) -> Check:
-    """Every expected array, to rounding. A failure names the output and shows both values."""
+def within(name: str, error: float, limit: float, unit: str = "") -> Check:
+    """NaN fails."""
+    return holds(name, error <= limit, f"off by {error:.3g}{unit}, against a limit of {limit:.3g}")
+
+
+def equal(name: str, actual: Arrays, expected: Arrays, on_purpose: str = "") -> Check:
+    """Every expected array, to rounding, unless `on_purpose` says why the two paths differ.
+
+    A failure names the output and shows both values.
+    """
+    if on_purpose:
+        return skipped(name, on_purpose)
     worst = 0.0
     for output, wanted in expected.items():
         got = actual.get(output)
@@ -35,15 +50,33 @@ def equal(name: str, actual: Mapping[str, Floats], expected: Mapping[str, Floats
             found = "missing" if got is None else f"of shape {got.shape}"
             return holds(name, False, f"{output} is {found}, and should be of shape {wanted.shape}")
         error = np.nan_to_num(np.abs(got - wanted) / (1 + np.abs(wanted)), nan=np.inf)
-        if error.max() > ROUNDING:
+        if error.max(initial=0) > ROUNDING:
             at = np.unravel_index(error.argmax(), error.shape)
             return holds(
                 name, False, f"{output}[{at[-1]}] of sample {at[0]} is {got[at]:.6g}, not {wanted[at]:.6g}"
             )
-        worst = max(worst, float(error.max()))
-    return holds(name, True, f"{len(next(iter(expected.values())))} samples, largest error {worst:.1e}")
+        worst = max(worst, float(error.max(initial=0)))
+    samples = max(map(len, expected.values()), default=0)
+    return holds(name, True, f"{samples} samples, largest error {worst:.1e}")
+
+
+def departure(actual: Arrays, expected: Arrays) -> float:
+    """The worst array's RMS error, as a share of how much that array varies. It is infinite for NaN."""
+
+    def rms(values: Floats) -> float:
+        return float(np.sqrt(np.square(values, dtype=np.float64).mean()))
+
+    shares = [
+        rms(actual[name] - wanted) / max(rms(wanted - wanted.mean(0)), ROUNDING * (1 + rms(wanted)))
+        for name, wanted in expected.items()
+    ]
+    return float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
+
+
+def failures(checks: Iterable[Check]) -> list[str]:
+    return [f"{check.name}: {check.detail}" for check in checks if check.status == "fail"]
 
 
 def require(checks: Iterable[Check], consequence: str) -> None:
-    if failed := [f"  {check.name}: {check.detail}" for check in checks if check.status == "fail"]:
-        raise CheckFailed("\n".join([consequence, *failed]))
+    if failed := failures(checks):
+        raise CheckFailed("\n  ".join([consequence, *failed]))

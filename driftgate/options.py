@@ -25,7 +25,9 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.steps=500000. Repeatable."),
 ]
 Physics = Annotated[str, Option(metavar="mujoco|pybullet", help="The physics engine.")]
-Engine = Annotated[str, Option(metavar="auto|cpu", help="The inference engine.")]
+Engine = Annotated[
+    str, Option(metavar="auto|cpu|cuda|tensorrt", help="The inference engine. auto times those present.")
+]
 SerialPort = Annotated[
     str, Option("--port", metavar="PORT", help="A path, or usb:VENDOR:PRODUCT[:SERIAL].", show_default=False)
 ]

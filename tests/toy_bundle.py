@@ -5,7 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from deploy.bundle import MONITOR, POLICY, REFERENCE, Bundle, Description, pack_arrays
 from deploy.engine import BatchedGraph
-from deploy.verify import SAMPLE_SETS
+from deploy.reference import SAMPLE_SETS
 
 STD = 0.25
 

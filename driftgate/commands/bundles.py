@@ -1,4 +1,4 @@
-"""export, inspect and verify."""
+"""export, inspect, verify and bench."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -44,17 +44,42 @@ def inspect(
         terminal.finish(values, table(rows))
 
 
-def verify(bundle: BundleFile, engine: Engine = "auto", as_json: Json = False) -> None:
+def verify(
+    bundle: BundleFile,
+    engine: Engine = "auto",
+    recording: Annotated[
+        Path | None, Option(metavar="FILE", help="Also replay this recording, which the bundle made.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Check that this machine computes what was trained.
 
-    Example: `driftgate verify cartpole.dgate`
+    Example: `driftgate verify cartpole.dgate --engine tensorrt`
     """
     with command(as_json) as terminal:
         from deploy.bundle import read_bundle
         from deploy.verify import verify
 
-        checks = verify(read_bundle(bundle), engine)
+        checks = verify(read_bundle(bundle), engine, recording, terminal.say)
         _report(terminal, checks, f"{bundle} is verified.", f"Do not run {bundle} on this machine.")
+
+
+def bench(
+    bundle: BundleFile,
+    engine: Engine = "auto",
+    seconds: Annotated[float, Option(metavar="S", help="For each engine, at the control rate.")] = 5.0,
+    as_json: Json = False,
+) -> None:
+    """Time inference at the control rate and in a tight loop. auto times every engine present.
+
+    Example: `driftgate bench cartpole.dgate`
+    """
+    with command(as_json) as terminal:
+        from deploy.bench import bench
+        from deploy.bundle import read_bundle
+
+        result = bench(read_bundle(bundle), engine, seconds, terminal.say)
+        terminal.finish(result.values(), [*table(result.rows()), "", *result.notes()])
 
 
 def _report(terminal: Terminal, checks: list["Check"], passed: str, failed: str) -> NoReturn:

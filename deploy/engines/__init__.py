@@ -1,0 +1,1 @@
+"""The inference engines. `deploy.engine` is the way in."""

@@ -1,0 +1,135 @@
+"""ONNX Runtime on the CPU and on CUDA, with each of its silent fallbacks switched off."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from deploy.engines.cuda import Gpu, GpuFault, Staging
+from deploy.engines.interface import BATCH_AXIS, Absent, Floats, width_of
+from firmware_bridge.errors import DriftgateError, InputError
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CUDA_OPTIONS = {"use_tf32": "0", "enable_cuda_graph": "1"}  # TF32, the default, keeps 10 bits of mantissa
+_RUNS_TO_CAPTURE = 3  # ONNX Runtime captures its CUDA graph after up to two ordinary runs
+_EXPORT_AGAIN = "Export the bundle again."
+
+
+class CpuEngine:
+    def __init__(self, graph: bytes) -> None:
+        self.description = f"cpu (ONNX Runtime {require_onnxruntime().__version__})"
+        with _loading(_EXPORT_AGAIN):
+            self._session = _open_session(graph, CPU, single=True)
+            self.inputs, self.outputs = (
+                {name: np.zeros((1, width), np.float32) for name, width in _widths(ports).items()}
+                for ports in (self._session.get_inputs(), self._session.get_outputs())
+            )
+            addresses = {name: each.ctypes.data for name, each in (self.inputs | self.outputs).items()}
+            self._binding = _bind(self._session, "cpu", addresses)
+            self.run()
+
+    def run(self) -> None:
+        self._session.run_with_iobinding(self._binding)
+
+
+class CudaEngine:
+    def __init__(self, graph: bytes) -> None:
+        ort = require_onnxruntime()
+        if CUDA not in ort.get_available_providers():
+            raise Absent(
+                f"ONNX Runtime {ort.__version__} is a build without CUDA. Replace it with onnxruntime-gpu: "
+                "`driftgate doctor` prints the steps."
+            )
+        self._gpu = Gpu()
+        self.description = f"cuda (ONNX Runtime {ort.__version__}, {self._gpu.name}, CUDA graph)"
+        with _loading("It needs version 1.18 or later, and the CUDA and cuDNN that it was built for."):
+            if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed
+                ort.preload_dlls()
+            self._session = _open_session(graph, CUDA, single=True)
+            ports = self._session.get_inputs(), self._session.get_outputs()
+            self._staging = Staging(self._gpu, *map(_widths, ports))
+            self.inputs, self.outputs = self._staging.inputs, self._staging.outputs
+            self._binding = _bind(self._session, "cuda", self._staging.addresses)
+        for _ in range(_RUNS_TO_CAPTURE):
+            self.run()
+
+    def run(self) -> None:
+        self._gpu.enter()
+        self._staging.upload()
+        self._staging.wait()  # ONNX Runtime has a stream of its own, and returns when that is done
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except Exception as error:
+            raise GpuFault(str(error)) from None
+        self._staging.download()
+        self._staging.wait()
+
+
+class BatchedGraph:
+    """A graph run on many rows at once, for evaluating and judging. Inputs that it lacks are ignored."""
+
+    def __init__(self, graph: bytes) -> None:
+        with _loading(_EXPORT_AGAIN):
+            self._session = _open_session(graph, CPU, single=False)
+        self.input_widths = _widths(self._session.get_inputs())
+        self._output_names = [port.name for port in self._session.get_outputs()]
+
+    def __call__(self, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
+        feed = {name: np.ascontiguousarray(inputs[name], np.float32) for name in self.input_widths}
+        return dict(zip(self._output_names, self._session.run(None, feed), strict=True))
+
+
+def require_onnxruntime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise Absent(
+            f"ONNX Runtime is not installed, or is broken ({error}). In Driftgate's folder, run: "
+            "pip install '.[cpu]'"
+        ) from None
+    return onnxruntime
+
+
+@contextmanager
+def _loading(fix: str) -> Iterator[None]:
+    try:
+        yield
+    except DriftgateError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise InputError(f"ONNX Runtime cannot load the graph: {str(error).rstrip('. ')}. {fix}") from None
+
+
+def _open_session(graph: bytes, provider: str, *, single: bool) -> Any:
+    ort = require_onnxruntime()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1  # waking a pool costs more than these graphs do
+    options.log_severity_level = 4  # failures are raised, and reported once
+    # Q/DQ nodes then mean what ONNX says. The fused integer kernels saturate on some processors.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    if single:
+        options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
+    if provider == CUDA:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    providers = [(provider, _CUDA_OPTIONS if provider == CUDA else {})]
+    session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=0)
+    session.disable_fallback()
+    if (taken := session.get_providers()[0]) != provider:
+        raise RuntimeError(f"it took {taken} in place of {provider}")
+    return session
+
+
+def _widths(ports: list[Any]) -> dict[str, int]:
+    return {port.name: width_of(port.name, tuple(port.shape), port.type == "tensor(float)") for port in ports}
+
+
+def _bind(session: Any, device: str, addresses: Mapping[str, int]) -> Any:
+    binding = session.io_binding()
+    for bind, ports in (
+        (binding.bind_input, session.get_inputs()),
+        (binding.bind_output, session.get_outputs()),
+    ):
+        for name, width in _widths(ports).items():
+            bind(name, device, 0, np.float32, (1, width), addresses[name])
+    return binding
