@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from sim_train.physics.model import Model
-from sim_train.physics.urdf import Urdf, colliding_geoms, may_touch, rotate
+from sim_train.physics.urdf import GEAR, Urdf, colliding_geoms, may_touch, rotate
 
 
 def _import_quietly() -> Any:
@@ -57,6 +57,12 @@ class World:
         self.links = [links.get(f"body{body}", -1) for body in range(mj.nbody)]
         scalar = np.arange(int(model.floating), mj.njnt)
         self._joints = [joints[f"joint{joint}"] for joint in scalar]
+        # Torque goes to the rotor, where there is one: on a light link, the solver would converge slowly.
+        self._motors = [joints.get(f"rotor{joint}", joints[f"joint{joint}"]) for joint in scalar]
+        self._gears = np.where(np.equal(self._motors, self._joints), 1.0, GEAR)
+        for joint, motor in zip(self._joints, self._motors, strict=True):
+            if motor != joint:
+                self._gear(joint, motor)
         self._dofs, self._qpos = mj.jnt_dofadr[scalar], mj.jnt_qposadr[scalar]
         self._stiffness, self._zero = mj.jnt_stiffness[scalar], mj.qpos0[self._qpos]
         self._listed = model.joint_ids - int(model.floating)
@@ -64,7 +70,7 @@ class World:
         self._state = np.zeros((2, len(scalar)))
         for link in range(-1, len(infos)):
             pb.changeDynamics(
-                self.robot, link, linearDamping=0, angularDamping=0, maxJointVelocity=1e3, **self.on
+                self.robot, link, linearDamping=0, angularDamping=0, maxJointVelocity=1e3 * GEAR, **self.on
             )
         for body in self._scenery:
             pb.changeDynamics(body, -1, lateralFriction=1.0, **self.on)  # Bullet multiplies the two sides
@@ -73,21 +79,19 @@ class World:
     def configure(self, mass: np.ndarray, friction: np.ndarray, damping: np.ndarray, contact: float) -> None:
         mj = self._model.mj
         for body, factor in enumerate(mass, start=1):
-            # Bullet has no armature. On the joint's axis alone it would break the triangle inequality.
-            armature = mj.dof_armature[self._dofs][mj.dof_bodyid[self._dofs] == body].sum()
             geoms = colliding_geoms(mj, body)
             sliding = mj.geom_friction[geoms + colliding_geoms(mj, 0), 0].max(initial=0)  # as MuJoCo mixes
             settings = {"lateralFriction": sliding * contact}
             if mj.body_mass[body] > 0:
                 settings["mass"] = mj.body_mass[body] * factor
-                settings["localInertiaDiagonal"] = list(mj.body_inertia[body] * factor + armature)
+                settings["localInertiaDiagonal"] = list(mj.body_inertia[body] * factor)
             pb.changeDynamics(self.robot, self.links[body], **settings, **self.on)
         self._damping, dry = mj.dof_damping[self._dofs], mj.dof_frictionloss[self._dofs]
         self._damping[self._listed] *= damping
         dry[self._listed] *= friction
         # A velocity motor held at zero with a bounded force is dry friction, and replaces the default motor.
         pb.setJointMotorControlArray(
-            self.robot, self._joints, pb.VELOCITY_CONTROL, forces=list(dry), **self.on
+            self.robot, self._motors, pb.VELOCITY_CONTROL, forces=list(dry / self._gears), **self.on
         )
 
     def place(self, position: np.ndarray, velocity: np.ndarray) -> None:
@@ -114,7 +118,7 @@ class World:
         forces = -self._damping * self._state[1] - self._stiffness * stretch
         forces[self._listed[self._model.actuated]] += torque
         pb.setJointMotorControlArray(
-            self.robot, self._joints, pb.TORQUE_CONTROL, forces=list(forces), **self.on
+            self.robot, self._motors, pb.TORQUE_CONTROL, forces=list(forces / self._gears), **self.on
         )
         pb.stepSimulation(**self.on)
         self._state.T[:] = [state[:2] for state in pb.getJointStates(self.robot, self._joints, **self.on)]
@@ -133,10 +137,17 @@ class World:
         return qpos
 
     def _write_joints(self) -> None:
-        for joint, position, velocity in zip(
-            self._joints, self._state[0] - self._zero, self._state[1], strict=True
+        for joint, motor, gear, position, velocity in zip(
+            self._joints, self._motors, self._gears, self._state[0] - self._zero, self._state[1], strict=True
         ):
+            pb.resetJointState(self.robot, motor, 0, velocity * gear, **self.on)
             pb.resetJointState(self.robot, joint, position, velocity, **self.on)
+
+    def _gear(self, joint: int, rotor: int) -> None:
+        unused = [(1, 0, 0), (0, 0, 0), (0, 0, 0)]  # an axis and two anchors
+        gear = pb.createConstraint(self.robot, joint, self.robot, rotor, pb.JOINT_GEAR, *unused, **self.on)
+        pb.changeConstraint(gear, gearRatio=-1 / GEAR, maxForce=1e9, **self.on)
+        pb.setJointMotorControl2(self.robot, joint, pb.VELOCITY_CONTROL, force=0, **self.on)
 
     def _plane(self, geom: int) -> int:
         mj = self._model.mj

@@ -13,11 +13,15 @@ from sim_train.physics.model import Model
 GEOM, JOINT = mujoco.mjtGeom, mujoco.mjtJoint
 _IDENTITY = np.array([1.0, 0, 0, 0])
 _TINY = 1e-6  # kg and kg m^2; Bullet takes a massless link for a fixed one
+GEAR = 100.0  # so high that a rotor adds inertia to its own joint and next to none to the others
 
 
 @dataclass(frozen=True)
 class Urdf:
-    """Body B is the link `body{B}` and joint J is `joint{J}`. A link's origin is at its last joint."""
+    """Body B is the link `body{B}` and joint J is `joint{J}`. A link's origin is at its last joint.
+
+    Bullet has no armature, so a joint with one gets `rotor{J}` beside it, to be geared to it.
+    """
 
     robot: str
     scenery: str | None  # the world body's shapes other than planes
@@ -45,6 +49,12 @@ def to_urdf(model: Model) -> Urdf:
             origins[index] = mj.jnt_pos[joint]
             child = f"body{index}" if joint == joints[-1] else f"between{joint}"
             _moving_joint(robot, mj, joint, parent, child, position, quaternion)
+            if armature := mj.dof_armature[mj.jnt_dofadr[joint]]:
+                rotor = _joint(
+                    robot, f"rotor{joint}", "continuous", parent, f"rotor{joint}", position, quaternion
+                )
+                SubElement(rotor, "axis", xyz=_numbers(mj.jnt_axis[joint]))
+                _link(robot, f"rotor{joint}", inertia=[armature / GEAR**2] * 3)
             if joint != joints[-1]:
                 _link(robot, child)
             parent, position, quaternion = child, np.zeros(3), _IDENTITY
@@ -78,7 +88,6 @@ def rotate(quaternion: ArrayLike, vector: ArrayLike) -> np.ndarray:
 
 def _refuse_unsupported(model: Model) -> None:
     mj = model.mj
-    slides = mj.jnt_dofadr[mj.jnt_type == JOINT.mjJNT_SLIDE]
     lacking = {
         "tendons": mj.ntendon,
         "equality constraints": mj.neq,
@@ -86,7 +95,6 @@ def _refuse_unsupported(model: Model) -> None:
         "deformable bodies": mj.nflex,
         "gravity compensation": mj.body_gravcomp.any(),
         "fluid forces": mj.opt.density or mj.opt.viscosity,
-        "armature on a slide (add it to the mass)": mj.dof_armature[slides].any(),
         "bodies beside a floating robot": model.floating and (mj.body_rootid[1:] != 1).any(),
     }
     if found := [name for name, present in lacking.items() if present]:

@@ -59,9 +59,10 @@ def drive(scene, physics, torque, steps):
     return plant
 
 
-def test_both_engines_agree_on_an_awkward_model_and_its_sensors():
+@pytest.mark.parametrize("armature", [0.0, 0.05])
+def test_both_engines_agree_on_an_awkward_model_and_its_sensors(armature):
     kinds = ("orientation", "gyro", "position", "velocity", "accelerometer")
-    scene = scene_of(AWKWARD, {name: {} for name in "cab"}, kinds, timestep=0.0005)
+    scene = scene_of(AWKWARD, {name: {"armature": armature} for name in "cab"}, kinds, timestep=0.0005)
     ours, theirs = (drive(scene, physics, 0.5, 800).truth() for physics in ENGINES)
     assert ours["joint_pos"].abs().min() > 0.005
     theirs["orientation"] *= (ours["orientation"] * theirs["orientation"]).sum().sign()
