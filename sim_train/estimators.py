@@ -9,11 +9,12 @@ from sim_train.robot_file import Robot
 from sim_train.rotations import gravity_direction
 from sim_train.tasks.step import Step
 
-_STANCE_SOFTNESS = 0.004  # m; a foot this much higher than the lowest counts 1/e as much
+# A foot counts 1/e as much for being this much higher than another, or this much faster up or down.
+_STANCE_HEIGHT, _STANCE_SPEED = 0.001, 0.1  # m, m/s
 
 
 class LegOdometry:
-    """The velocity of the IMU's site, in its own frame, if the lowest feet stand still."""
+    """The velocity of the IMU's site, in its own frame, if the lowest, calmest feet stand still."""
 
     def __init__(self, robot: Robot, estimator: Estimator) -> None:
         self._orientation, self._gyro = estimator.orientation, estimator.gyro
@@ -27,9 +28,10 @@ class LegOdometry:
     def __call__(self, step: Step) -> Tensor:
         position, velocity = self._feet.motion(step.measured("joint_pos"), step.measured("joint_vel"))
         position, velocity = (position - self._origin) @ self._axes, velocity @ self._axes
-        depth = position @ gravity_direction(step.measured(self._orientation)).unsqueeze(2)
-        turning = position @ (step.measured(self._gyro) @ self._cross).reshape(-1, 3, 3)
-        return -((depth / _STANCE_SOFTNESS).softmax(1) * (velocity + turning)).sum(1)
+        down = gravity_direction(step.measured(self._orientation)).unsqueeze(2)
+        velocity = velocity + position @ (step.measured(self._gyro) @ self._cross).reshape(-1, 3, 3)
+        stance = position @ down / _STANCE_HEIGHT - (velocity @ down).abs() / _STANCE_SPEED
+        return -(stance.softmax(1) * velocity).sum(1)
 
 
 def estimators_of(robot: Robot) -> dict[str, LegOdometry]:
