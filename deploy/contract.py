@@ -72,6 +72,13 @@ class Contract(Schema):
         return self
 
 
+class GuardRule(Schema):
+    """The guard trips when the monitor's lower bound is under `floor` on `ticks` readings in a row."""
+
+    floor: float
+    ticks: Annotated[int, Field(ge=1)]
+
+
 class MonitorContract(Schema):
     """`monitor.onnx` reads the robot's sensors, `goal`, `features`, `time` and the last two commands sent.
 
@@ -89,6 +96,7 @@ class MonitorContract(Schema):
     reward_terms: tuple[str, ...]
     left_out: tuple[str, ...]  # reward terms and metrics that the robot's sensors cannot measure
     metrics: dict[str, Metric]
+    guard: GuardRule | None = None
 
 
 class ScriptedEpisode(Schema):
@@ -102,6 +110,18 @@ class Script(Schema):
 
     episodes: Annotated[tuple[ScriptedEpisode, ...], Field(min_length=1)]
     start_ranges: dict[str, Range]  # where training started each joint
+    goal_ranges: dict[str, Range] = {}  # what training asked for
+
+    @property
+    def goal_spans(self) -> list[tuple[float, float]]:
+        """Each goal's range, or failing that its span in these episodes."""
+        columns = zip(*(episode.goal for episode in self.episodes), strict=True)
+        return list(self.goal_ranges.values()) or [(min(each), max(each)) for each in columns]
+
+    @property
+    def stops_at_zero(self) -> bool:
+        """Goals that may all be zero are taken for speeds. Others are a place, which stops where it is."""
+        return bool(self.goal_spans) and all(low <= 0 <= high for low, high in self.goal_spans)
 
     def take(self, count: int) -> list[ScriptedEpisode]:
         """The first `count` episodes, going round again past the end."""

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from deploy.bundle import Bundle
-from deploy.engine import Engine, Floats, open_engine
-from deploy.parity import require
-from deploy.verify import check_engines
+from deploy.contract import GuardRule
+from deploy.engine import Floats, Notify, quiet
+from deploy.guard import Guard
+from deploy.loading import load
+from deploy.reference import peak_log_probability
 from firmware_bridge.errors import InputError
 
+_NOT_SENSORS = ("goal", "state", "noise")
 
-@dataclass(frozen=True)
-class Decision:
+
+class Decision(NamedTuple):
     action: Floats  # the mean, with no noise
     command: Floats  # rad or N m, before the safety layer
     noise: Floats  # standard normal, or zeros
@@ -22,44 +25,79 @@ class Decision:
 
 
 class Controller:
-    def __init__(self, bundle: Bundle, engine: str, explore: bool, seed: int) -> None:
+    """If it is not `monitored`, the monitor never runs, and nothing here ends an episode."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        engine: str,
+        explore: bool,
+        seed: int,
+        *,
+        guard: GuardRule | None = None,
+        monitored: bool = True,
+        notify: Notify = quiet,
+    ) -> None:
         if seed < 0:
             raise InputError(f"The seed must be 0 or more, not {seed}.")
-        self.explore = explore
-        self._policy = open_engine(bundle.policy_graph, engine)
-        self._monitor = open_engine(bundle.monitor_graph, engine)
-        self.engine_description = self._policy.description
+        self.explore, self._monitored = explore, monitored
+        self.guard = Guard(guard) if guard else None
+        self._metrics = bundle.monitor.metrics
+        loaded = load(bundle, engine, notify)
+        self._policy, self._monitor = loaded.policy, loaded.monitor
+        self.engine_description = loaded.description
         self._random = np.random.default_rng(seed)
         self._period = bundle.contract.robot.period
         channels = bundle.contract.actions.values()
         self._offsets = np.array([channel.offset for channel in channels], np.float32)
-        self._peak_log_prob = -sum(math.log(channel.std * math.sqrt(2 * math.pi)) for channel in channels)
-        # This also warms the engines: a first run is slow, and must not happen with the watchdog running.
-        checks = check_engines(bundle, self._policy, self._monitor)
-        require(checks, f"Refusing to run {bundle.source}: it does not compute here what was trained.")
-        self.start(())
+        self._peak_log_prob = peak_log_probability(np.array([channel.std for channel in channels]))
+        self._no_noise = np.zeros_like(self._offsets)
+        inputs, outputs = self._policy.inputs, self._policy.outputs
+        self._sensor_buffers = [(name, each[0]) for name, each in inputs.items() if name not in _NOT_SENSORS]
+        self._state, self._noise = inputs["state"][0], inputs["noise"][0]
+        self._next_state, self._action, self._command = (
+            outputs[name][0] for name in ("next_state", "action", "command")
+        )
+        self._noise[...] = 0
+        self.start(bundle.script.episodes[0].goal)
+
+    @property
+    def goal(self) -> Floats:
+        return self._goal
+
+    @goal.setter
+    def goal(self, goal: Floats) -> None:
+        self._goal = goal
+        if "goal" in self._policy.inputs:
+            self._policy.inputs["goal"][...] = goal
 
     def start(self, goal: Sequence[float]) -> None:
         self.goal = np.array(goal, np.float32)
-        self._policy.inputs["state"][:] = 0
+        self._state[...] = 0
         self._last_two = (self._offsets, self._offsets)
         self._steps = 0
+        if self.guard:
+            self.guard.reset()
 
     def decide(self, sensors: Mapping[str, Floats]) -> Decision:
-        noise = np.zeros_like(self._offsets)
+        """Each numpy call here costs a twentieth of the whole, so none is spare."""
+        noise, log_prob = self._no_noise, self._peak_log_prob
         if self.explore:
-            self._random.standard_normal(dtype=np.float32, out=noise)
-        _run(self._policy, {**sensors, "goal": self.goal, "noise": noise})
-        outputs = self._policy.outputs
-        self._policy.inputs["state"][:] = outputs["next_state"]
-        log_prob = self._peak_log_prob - 0.5 * float(noise @ noise)
-        action = outputs["action"][0].copy()
+            self._noise[...] = noise = self._random.standard_normal(len(noise), dtype=np.float32)
+            log_prob -= 0.5 * float(noise @ noise)
+        for name, buffer in self._sensor_buffers:
+            buffer[...] = sensors[name]
+        self._policy.run()
+        self._state[...] = self._next_state
+        action, command = self._action.copy(), self._command.copy()
         # The graph's clip must not hide a non-finite action from the safety layer.
-        return Decision(action, np.where(np.isfinite(action), outputs["command"][0], action), noise, log_prob)
+        if not math.isfinite(sum(action.tolist())):
+            command = np.where(np.isfinite(action), command, action)
+        return Decision(action, command, noise, log_prob)
 
     def terminated(self, sensors: Mapping[str, Floats]) -> bool:
         """Whether the step that led to the reading last given to `decide` ended the episode."""
-        if self._steps == 0:
+        if self._steps == 0 or not self._monitored:
             return False
         inputs = {
             **sensors,
@@ -69,16 +107,25 @@ class Controller:
             "previous_command": self._last_two[0],
             "command": self._last_two[1],
         }
-        _run(self._monitor, inputs)
-        return bool(self._monitor.outputs["terminated"][0, 0] > 0.5)
+        for name, buffer in self._monitor.inputs.items():
+            buffer[...] = inputs[name]
+        self._monitor.run()
+        outputs = self._monitor.outputs
+        if self.guard and self.guard.trips(float(outputs["value"][0, 0])):
+            self.guard.reason = self._explain(self.guard)
+        return bool(outputs["terminated"][0, 0] > 0.5)
 
     def advance(self, sent: Floats) -> None:
         self._last_two = (self._last_two[1], sent)
         self._steps += 1
 
-
-def _run(engine: Engine, inputs: Mapping[str, Floats]) -> None:
-    for name, buffer in engine.inputs.items():
-        if name != "state":
-            buffer[:] = inputs[name]
-    engine.run()
+    def _explain(self, guard: Guard) -> str:
+        results = "".join(
+            f", {name} {self._monitor.outputs['metrics'][0, column]:.3g} {metric.unit}"
+            for column, (name, metric) in enumerate(self._metrics.items())
+            if metric.reduce != "longest"  # its signal is only a yes or a no
+        )
+        return (
+            f"guard: the monitor's lower bound stayed under its floor of {guard.rule.floor:.3g} for "
+            f"{guard.rule.ticks * self._period:g} s. It is now {guard.lower_bound:.3g}{results}"
+        )

@@ -1,18 +1,28 @@
 """One episode: disarm, reset, arm, ramp, mark the start, run the policy, take the final reading, disarm."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
+
+import numpy as np
 
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Decision
+from deploy.guard import Guard
+from deploy.moves import THERE, glide
+from deploy.parity import Check
 from deploy.recorder import Recorder
 from deploy.robot import Robot
 from deploy.safety import SafetyLayer
+from deploy.stages import StageTimes
+from deploy.steering import Steering
 from deploy.topics import End
 from firmware_bridge.messages import Floats, State
 
-# Brings the disarmed body to the start. The text is the limit fault that ended the last episode, if any.
+SLOW_DOWN_S, STAND_S = 1.0, 0.5  # before parking, a goal of speed falls to zero and stays there
+
+# Brings the disarmed body to the start. The text says why the last episode failed, if it did.
 Reset = Callable[[ScriptedEpisode, SafetyLayer, str], None]
 
 
@@ -22,6 +32,7 @@ class Pilot(Protocol):
     explore: bool
     engine_description: str
     goal: Floats
+    guard: Guard | None  # `terminated` keeps it up to date
 
     def start(self, goal: Sequence[float]) -> None: ...
 
@@ -32,69 +43,155 @@ class Pilot(Protocol):
     def advance(self, sent: Floats) -> None: ...
 
 
+@dataclass(frozen=True)
+class Operation:
+    """What `run` adds to the bare episodes of a simulated rig."""
+
+    checks: tuple[Check, ...] = ()  # those made before arming
+    shadow: bool = False
+    move: bool = False  # to the start pose, and to a park
+    stops_at_zero: bool = False  # the goal is a speed, which must fall to zero before parking
+    steering: Steering | None = None
+    status: Callable[[str], None] | None = None
+    finish: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def finishing(self) -> bool:
+        return self.finish.is_set() or bool(self.steering and self.steering.finishing)
+
+
 @dataclass
 class EpisodeResult:
     end: End = "rig_fault"  # until it ends in some other way
     steps: int = 0
     lost_ticks: int = 0  # control periods that passed with no command
+    late_ticks: int = 0  # those whose work was not done when the next state came
     limit: str = ""  # the firmware's fault, if the end is "limit"
+    failure: str = ""  # why a limit, the monitor or the guard stopped the robot, in the episode or its park
 
 
 class EpisodeRunner:
+    """Another thread may read `phase`, `result`, `state` and `times`."""
+
     def __init__(
-        self, robot: Robot, safety: SafetyLayer, controller: Pilot, recorder: Recorder, reset: Reset
+        self,
+        robot: Robot,
+        safety: SafetyLayer,
+        controller: Pilot,
+        recorder: Recorder,
+        reset: Reset,
+        operation: Operation,
     ) -> None:
         self._robot, self._safety, self._controller = robot, safety, controller
-        self._recorder, self._reset = recorder, reset
-        self._limit = ""
+        self._recorder, self._reset, self._operation = recorder, reset, operation
+        self.phase = ""  # empty while disarmed
+        self.result, self.times = EpisodeResult(), StageTimes()
+        self.state: State | None = None
 
-    def run(self, script: ScriptedEpisode) -> EpisodeResult:
-        self._safety.disarm()
-        self._reset(script, self._safety, self._limit)
+    def run(self, script: ScriptedEpisode) -> EpisodeResult | None:
+        """None if the run was told to finish before this episode armed."""
+        spec, safety, operation = self._robot.spec, self._safety, self._operation
+        safety.disarm()
+        self._reset(script, safety, self.result.failure)
+        if operation.finishing:
+            return None
         self._controller.start(script.goal)
-        pose = dict(
-            zip(self._robot.spec.joints, self._safety.read().sensors["joint_pos"].tolist(), strict=True)
-        )
-        result, started = EpisodeResult(), False
+        pose = dict(zip(spec.joints, safety.read().sensors["joint_pos"].tolist(), strict=True))
+        home = {name: spec.joints[name].home for name in spec.actuated}
+        start = {name: script.start.get(name, home[name]) for name in home}
+        result = self.result = EpisodeResult()
+        if operation.steering:
+            operation.steering.note_armed()
         try:
-            with self._safety.armed() as state:
-                self._recorder.start_episode(script, pose, self._controller.explore)
-                started = True
-                self._control(state, script.steps, result)
-        except KeyboardInterrupt:
-            result.end = "interrupted"
-            raise
+            with safety.armed() as state:
+                # A robot that cannot hold itself up goes back to where it was found at rest.
+                park = _vector(home) if spec.safe_state == "hold" else safety.last_command
+                away = max(abs(pose[name] - start[name]) for name in start)
+                if operation.move and away > THERE and not state.fault:
+                    self.phase = "moving to the start"
+                    state, pose = glide(spec, safety, _vector(start)), pose | start
+                self._record(script, pose, state)
+                if operation.move and not result.failure:
+                    self.phase = "parking"
+                    self._park(park)
         finally:
-            if started:
-                self._recorder.end_episode(result.end, result.steps)
-        self._limit = result.limit
+            self.phase = ""
         return result
 
-    def _control(self, state: State, steps: int, result: EpisodeResult) -> None:
-        """The control loop. The device's states pace it, so a late tick is followed by no burst."""
-        controller, period = self._controller, self._robot.spec.period
+    def _record(self, script: ScriptedEpisode, pose: dict[str, float], state: State) -> None:
+        self.phase = "shadow" if self._operation.shadow else "running"
+        self._recorder.start_episode(script, pose, self._controller.explore)
+        try:
+            self.result.end = self._control(state, script.steps)
+        except KeyboardInterrupt:
+            self.result.end = "interrupted"
+            raise
+        finally:
+            self._recorder.end_episode(self.result.end, self.result.steps)
+
+    def _control(self, state: State, steps: int) -> End:
+        """The control loop. The device's clock sets its deadlines, so a late tick is followed by no burst."""
+        robot, controller, result, operation = self._robot, self._controller, self.result, self._operation
+        now, period = robot.now, robot.spec.period
         while True:
-            read_at = self._robot.now()
+            self.state, read_at = state, now()
+            last = result.steps >= steps or operation.finishing
             # Nothing comes between a reading and its command but the policy and the safety layer.
             try:
                 if state.fault:
-                    result.end, result.limit = "limit", state.fault_text
-                    self._recorder.event("limit", state.fault_text)
-                    return
+                    return self._fail("limit", state.fault_text)
                 decision = controller.decide(state.sensors)
-                sent = self._safety.send(decision.command) if result.steps < steps else None
+                decided_at = now()
+                sent = None if last else self._safety.send(decision.command)
+                sent_at = now()
+                failed = self._watch(state)
+                watched_at = now()
             finally:
-                self._recorder.reading(state, controller.goal, read_at)
+                self._recorder.reading(state, controller.goal, read_at, controller.guard)
             if sent is not None:
-                self._recorder.command(decision, sent)
-
-            terminated = controller.terminated(state.sensors)
-            if terminated or sent is None:
-                result.end = "terminated" if terminated else "timeout"
-                return
+                self._recorder.command(decision, sent, sent_at)
+            if failed or sent is None:
+                return failed or ("timeout" if result.steps >= steps else "stopped")
             controller.advance(sent)
+            if operation.steering:
+                controller.goal = operation.steering.next_goal(state.sensors)
+            self.times.add(state.time, robot.woke_at, read_at, decided_at, sent_at, watched_at, now())
+
             before, state = state, self._safety.read()
             result.steps += 1
+            result.late_ticks += robot.overran
             if (lost := round((state.time - before.time) / period) - 1) > 0:
                 result.lost_ticks += lost
                 self._recorder.event("lost_ticks", f"{lost} before step {result.steps}")
+
+    def _watch(self, state: State) -> End | None:
+        """In a shadow run a person moves the robot, so the first failure is noted and ends nothing."""
+        terminated, guard = self._controller.terminated(state.sensors), self._controller.guard
+        reason = "the monitor saw the task fail" if terminated else guard.reason if guard else ""
+        if not reason or self.result.failure:
+            return None
+        end = self._fail("terminated" if terminated else "guard", reason)
+        return None if self._operation.shadow else end
+
+    def _fail(self, end: End, reason: str) -> End:
+        self.result.failure, self.result.limit = reason, reason * (end == "limit")
+        self._recorder.event(end, reason)
+        return end
+
+    def _park(self, pose: Floats) -> None:
+        spec, safety, controller = self._robot.spec, self._safety, self._controller
+        goal, slowing_s = controller.goal, (SLOW_DOWN_S + STAND_S) * self._operation.stops_at_zero
+        for tick in range(round(slowing_s * spec.rate)):
+            controller.goal = goal * np.float32(max(0.0, 1 - tick * spec.period / SLOW_DOWN_S))
+            if (state := safety.read()).fault:
+                break
+            sent = safety.send(controller.decide(state.sensors).command)
+            if self._watch(state):
+                return
+            controller.advance(sent)
+        if (state := glide(spec, safety, pose)).fault:
+            self._fail("limit", state.fault_text)
+
+
+def _vector(pose: Mapping[str, float]) -> Floats:
+    return np.array(list(pose.values()), np.float32)

@@ -8,7 +8,9 @@ import numpy as np
 
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Decision
+from deploy.guard import Guard
 from deploy.keyboard import at_a_terminal, confirm
+from deploy.moves import ease, glide_ticks
 from deploy.robot import Robot
 from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, run_episodes
@@ -19,7 +21,6 @@ from firmware_bridge.spec import Joint, RobotSpec
 DEFAULT_SECONDS = 8.0
 DEFAULT_AMPLITUDE = 0.2
 MAX_AMPLITUDE = 0.5
-GLIDE_SPEED = 0.5  # rad/s, on the way to home and back
 LOWEST_HZ, HIGHEST_HZ = 0.3, 8.0
 SWEEP_SHARE = 0.65  # of a joint's time; steps take the rest
 STEPS = (0.5, 0.0, -0.5, 0.0, 1.0, 0.0, -1.0, 0.0)
@@ -33,6 +34,7 @@ class Excitation:
 
     explore = False
     engine_description = "none: sweeps and steps"
+    guard: Guard | None = None
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class Excitation:
     def plan(self, sensors: Mapping[str, Floats]) -> ScriptedEpisode:
         """Glide from the present pose to home, excite each joint, and glide back."""
         away = np.abs(sensors["joint_pos"][self._columns] - self._home) * self._by_position
-        self._glide_ticks = math.ceil((0.5 + away.max() / GLIDE_SPEED) * self._spec.rate)
+        self._glide_ticks = glide_ticks(away.max(), self._spec.rate)
         self._steps = 2 * self._glide_ticks + len(self._order) * self._ticks
         start = dict(zip(self._spec.joints, sensors["joint_pos"].tolist(), strict=True))
         return ScriptedEpisode(start=start, goal=(), steps=self._steps)
@@ -73,7 +75,7 @@ class Excitation:
         if self._tick == 0:
             self._began = position.copy()
         glided = min(self._tick, self._steps - self._tick, self._glide_ticks) / self._glide_ticks
-        command = (self._began + (self._home - self._began) * _ease(glided)) * self._by_position
+        command = (self._began + (self._home - self._began) * ease(glided)) * self._by_position
         turn, tick = divmod(self._tick - self._glide_ticks, self._ticks)
         for index, name in enumerate(self._spec.actuated):
             joint, motor = self._spec.joints[name], self._spec.actuators[name]
@@ -109,13 +111,9 @@ class Excitation:
         done, seconds = share / SWEEP_SHARE, SWEEP_SHARE * self._ticks * self._spec.period
         growth = math.log(max(2 * LOWEST_HZ, min(HIGHEST_HZ, self._spec.rate / 8)) / LOWEST_HZ)
         phase = math.tau * LOWEST_HZ * seconds * math.expm1(growth * done) / growth
-        return _ease(min(1.0, 10 * done, 10 * (1 - done))) * math.sin(phase), LOWEST_HZ * math.exp(
+        return ease(min(1.0, 10 * done, 10 * (1 - done))) * math.sin(phase), LOWEST_HZ * math.exp(
             growth * done
         )
-
-
-def _ease(share: float) -> float:
-    return (1 - math.cos(math.pi * share)) / 2
 
 
 def _room(joint: Joint) -> float:
@@ -144,4 +142,6 @@ def excite(
             f"The firmware stopped the robot ({limit}). {record} holds the motion up to then. "
             "Lower --amplitude, or check the calibration."
         )
+    if summary.recording_error:
+        raise InputError(summary.recording_error)
     return summary

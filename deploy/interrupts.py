@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the control loop is between two ticks."""
+"""Signals, put off until the control loop is between two ticks."""
 
 import signal
 import threading
@@ -28,12 +28,22 @@ def deferred_interrupts() -> Iterator[Callable[[], None]]:
         if first_signal is not None:
             raise KeyboardInterrupt
 
-    can_handle = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if can_handle else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with handling(note, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         yield check
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     check()
+
+
+@contextmanager
+def handling(handler: Callable[..., None], *numbers: signal.Signals) -> Iterator[None]:
+    """Only the main thread can. Under `nohup`, a hang-up stays ignored."""
+    can_handle = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, handler)
+        for number in numbers
+        if can_handle and (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN)
+    }
+    try:
+        yield
+    finally:
+        for number, before in previous.items():
+            signal.signal(number, before)

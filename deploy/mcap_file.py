@@ -6,10 +6,9 @@ import json
 import os
 import queue
 import struct
-import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,44 +19,71 @@ from mcap.records import Channel, Chunk, Message
 from mcap.stream_reader import breakup_chunk
 from mcap.writer import CompressionType, Writer
 
+from deploy.realtime import start_helper
 from firmware_bridge.errors import InputError
 
 MAGIC = b"\x89MCAP0\r\n"
 FLUSH_INTERVAL_S = 0.5
 MAX_FILE_BYTES = 4 << 30
 MAX_RECORD_BYTES = 16 << 20
+MAX_BACKLOG = 100_000  # messages that wait for the disk
+_FULL_SHARE = 0.95  # of the largest file that can be read; the rest is for its index
+_HOLE = bytes(512)  # a sector that a power cut left unwritten
 _RECORD = struct.Struct("<BQ")  # opcode and length
 
 
 class McapSink:
-    """`put` never waits for the disk. If the disk fails, later messages are dropped and `error` says why."""
+    """`put` never waits for the disk. If the disk fails, later messages are dropped, and `warn` hears why."""
 
-    def __init__(self, path: Path, schemas: Mapping[str, Mapping[str, Any]], overwrite: bool) -> None:
-        self.error: str | None = None
-        self._path, self._schemas = path, schemas
+    def __init__(
+        self,
+        path: Path,
+        schemas: Mapping[str, Mapping[str, Any]],
+        overwrite: bool,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._path, self._schemas, self._warn = path, schemas, warn
+        self._trouble: str | None = None
         try:
             self._file = path.open("wb" if overwrite else "xb")
         except OSError as error:
             raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
         self._queue: queue.SimpleQueue[tuple[str, float, Mapping[str, Any]] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
-        self._thread.start()
+        self._thread = start_helper("recorder", self._work)
 
     def put(self, topic: str, time_s: float, message: Mapping[str, Any]) -> None:
         """`message` may hold numpy arrays, which must not change afterwards."""
-        if self.error is None:
+        if self._trouble is None:
             self._queue.put((topic, time_s, message))
+            if self._queue.qsize() > MAX_BACKLOG:
+                self._stop("the disk does not keep up. Record to a faster one.")
 
-    def close(self) -> None:
+    def close(self) -> str | None:
+        """Says why it stopped early, if it did."""
         self._queue.put(None)
         self._thread.join()
+        return self._trouble
+
+    def _stop(self, why: str) -> None:
+        if self._trouble is None:
+            self._trouble = f"The recording {self._path} stopped early: {why}"
+            self._queue.put(None)
 
     def _work(self) -> None:
+        with contextlib.suppress(OSError):  # a new file's name must outlast a power cut too
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
         try:
             with self._file:
                 self._write()
         except OSError as error:
-            self.error = f"The recording {self._path} stopped early: {error.strerror}. Free some space."
+            self._stop(f"{error.strerror}. Free some space.")
+        if self._trouble:
+            with contextlib.suppress(OSError):  # the log may be on the same disk
+                self._warn(f"warning: {self._trouble}")
 
     def _write(self) -> None:
         writer = Writer(self._file, compression=CompressionType.NONE)
@@ -79,6 +105,8 @@ class McapSink:
                 flush_at = time.monotonic() + FLUSH_INTERVAL_S
                 writer.flush()
                 self._sync()
+                if self._file.tell() > _FULL_SHARE * MAX_FILE_BYTES:
+                    self._stop(f"it is near the limit of {MAX_FILE_BYTES >> 30} GiB. Record shorter runs.")
         writer.finish()
         self._sync()
 
@@ -124,7 +152,7 @@ def _chunks(file: BinaryIO, path: Path) -> Iterator[Chunk]:
             raise damaged(path, f"a record is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
         content = file.read(length)
         if opcode == Opcode.CHUNK:
-            if not was_closed and not content.endswith(b"}"):  # as every message does
+            if not was_closed and (_HOLE in content or not content.endswith(b"}")):  # as messages end
                 break
             chunk = Chunk.read(ReadDataStream(io.BytesIO(content)))
             if chunk.compression:

@@ -8,9 +8,10 @@ from typing import Any
 from deploy import topics
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Decision
+from deploy.guard import Guard
 from deploy.mcap_file import McapSink
 from deploy.robot import Robot
-from firmware_bridge.errors import InputError
+from deploy.stages import Tail
 from firmware_bridge.messages import Floats, State
 from firmware_bridge.schema import Schema
 
@@ -18,23 +19,22 @@ COUNTER_INTERVAL_S = 1.0
 
 
 class Recorder:
-    """With no path it records nothing. A failing disk never stops the robot: `finish` reports it."""
+    """With no path it records nothing. A failing disk never stops the robot: `notify` hears of it."""
 
     def __init__(
         self, path: Path | None, overwrite: bool, robot: Robot, run: topics.Run, notify: Callable[[str], None]
     ) -> None:
-        self._robot, self._notify = robot, notify
+        self._robot = robot
         schemas = topics.json_schemas(robot.spec, list(robot.counters))
-        self._sink = None if path is None else McapSink(path, schemas, overwrite)
+        self._sink = None if path is None else McapSink(path, schemas, overwrite, notify)
         self._counters_due = 0.0
-        self._warned = False
         self._put_record(topics.RUN, run)
 
     def start_episode(self, script: ScriptedEpisode, measured_start: dict[str, float], explore: bool) -> None:
         start = topics.EpisodeStart(script=script, measured_start=measured_start, explore=explore)
         self._put_record(topics.EPISODE_START, start)
 
-    def reading(self, state: State, goal: Floats, host_time: float) -> None:
+    def reading(self, state: State, goal: Floats, host_time: float, guard: Guard | None) -> None:
         message = {
             "device_time": state.time,
             "host_time": host_time,
@@ -44,14 +44,16 @@ class Recorder:
         }
         if not math.isnan(state.delay):  # JSON has no NaN
             message["delay"] = state.delay
+        if guard and math.isfinite(guard.lower_bound):
+            message["lower_bound"] = guard.lower_bound
         self._put(topics.READING, message)
         if host_time >= self._counters_due:
             self._counters_due = host_time + COUNTER_INTERVAL_S
             self._put(topics.LINK, {"counters": self._robot.counters})
 
-    def command(self, decision: Decision, sent: Floats) -> None:
+    def command(self, decision: Decision, sent: Floats, host_time: float) -> None:
         message = {
-            "host_time": self._robot.now(),
+            "host_time": host_time,
             "action": decision.action,
             "noise": decision.noise,
             "log_prob": decision.log_prob,
@@ -66,14 +68,14 @@ class Recorder:
     def event(self, kind: str, text: str) -> None:
         self._put(topics.EVENT, {"host_time": self._robot.now(), "kind": kind, "text": text})
 
-    def finish(self, complete: bool, rig_fault: str | None = None) -> None:
+    def finish(self, complete: bool, rig_fault: str | None, latency: dict[str, Tail]) -> str | None:
+        """Says why the recording stopped early, if it did."""
         self._put(topics.LINK, {"counters": self._robot.counters})
-        end = topics.RunEnd(complete=complete, rig_fault=rig_fault, timing=self._robot.timing)
+        end = topics.RunEnd(
+            complete=complete, rig_fault=rig_fault, timing=self._robot.timing, latency=latency
+        )
         self._put_record(topics.RUN_END, end)
-        if self._sink:
-            self._sink.close()
-            if self._sink.error and complete:  # otherwise a more urgent error is on its way
-                raise InputError(self._sink.error)
+        return self._sink.close() if self._sink else None
 
     def _put_record(self, topic: str, record: Schema) -> None:
         self._put(topic, record.model_dump(mode="json", exclude_none=True))
@@ -81,6 +83,3 @@ class Recorder:
     def _put(self, topic: str, message: Mapping[str, Any]) -> None:
         if self._sink:
             self._sink.put(topic, self._robot.now(), message)
-            if self._sink.error and not self._warned:
-                self._warned = True
-                self._notify(self._sink.error)

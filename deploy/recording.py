@@ -43,6 +43,7 @@ class Recording:
     robot: RobotSpec
     bundle_digest: str
     realness: Realness
+    shadow: bool = False  # no command reached the motors
     complete: bool = False  # the run did all that was planned: no kill, Ctrl-C or rig fault
     rig_fault: str | None = None
     counters: dict[str, int] = field(default_factory=dict)
@@ -122,7 +123,7 @@ def read_recording(path: Path) -> Recording:
     header = load_json(content, path)
     check_format(header.get("format"), topics.RECORDING_FORMAT, "recording", path)
     run = parse(topics.Run, header, path)
-    recording = Recording(run.robot, run.bundle_digest, run.realness)
+    recording = Recording(run.robot, run.bundle_digest, run.realness, run.shadow)
     episode: _OpenEpisode | None = None
     for topic, content in messages:
         try:

@@ -2,11 +2,13 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.codec import Kind
 from firmware_bridge.errors import InputError
 from firmware_bridge.link import Link
-from firmware_bridge.messages import Floats, State
+from firmware_bridge.messages import BITS_PER_BYTE, Floats, State
 from firmware_bridge.port import Clock, Port
 from firmware_bridge.schema import Schema
 from firmware_bridge.spec import RobotSpec
@@ -30,6 +32,15 @@ class Robot(Protocol):
     simulated: bool
     calibration: Calibration | None
     patience_s: float  # for a request's effect to show
+    command_wire_s: float  # how much longer a command takes on the cable than a ping
+
+    @property
+    def woke_at(self) -> float:
+        """When the host began to read the last state."""
+
+    @property
+    def overran(self) -> bool:
+        """Whether the last state had come before it was asked for."""
 
     @property
     def counters(self) -> dict[str, int]: ...
@@ -44,6 +55,9 @@ class Robot(Protocol):
 
     def read(self) -> State:
         """Wait for the newest state that has not been read."""
+
+    def ping(self) -> None:
+        """While disarmed, has the device time the answer to the last state."""
 
     def arm(self, percent: int) -> None: ...
 
@@ -67,6 +81,8 @@ class SerialRobot:
         self.simulated = self.link.device.simulated
         self.patience_s = self.link.patience_s
         self.calibration: Calibration | None = None
+        command = self.link.layout.pack_torque(np.zeros(len(spec.actuators), np.float32))
+        self.command_wire_s = 0.0 if port.is_pty else len(command) * BITS_PER_BYTE / port.baud
 
     def calibrate(self, calibration: Calibration | None) -> None:
         """A robot that has needed a calibration is not run without it."""
@@ -81,6 +97,14 @@ class SerialRobot:
                 "or restart the device to run with none."
             )
         self.calibration = calibration
+
+    @property
+    def woke_at(self) -> float:
+        return self.link.woke_at
+
+    @property
+    def overran(self) -> bool:
+        return self.link.overran
 
     @property
     def timing(self) -> Timing:
@@ -108,6 +132,9 @@ class SerialRobot:
 
     def read(self) -> State:
         return self.link.next_state()
+
+    def ping(self) -> None:
+        self.link.send(Kind.PING)
 
     def arm(self, percent: int) -> None:
         self.link.send_arm(percent)

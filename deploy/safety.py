@@ -1,12 +1,12 @@
 """The host's safety layer: the only way to the motors. The firmware checks everything again."""
 
 import contextlib
-import gc
 import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from deploy.realtime import no_collections
 from deploy.robot import Robot
 from firmware_bridge.errors import RigFault
 from firmware_bridge.messages import Floats, Mode, State
@@ -31,6 +31,8 @@ class SafetyLayer:
         self._patience_s = robot.patience_s
         self._armed = False
         self._was_clamped = np.zeros(len(self._names), bool)
+        self._transmit = robot.command
+        self.last_command: Floats = np.zeros(len(self._names), np.float32)
 
     def read(self) -> State:
         """The newest state, fit to give to a policy. Its `fault` can only be a limit."""
@@ -40,7 +42,7 @@ class SafetyLayer:
         if (state.fault or (self._armed and state.mode != Mode.ARMED)) and not state.fault.is_limit:
             cause = state.fault_text or "it was disarmed from elsewhere"
             raise RigFault(f"The firmware stopped the robot ({cause}). {state.fault.advice}")
-        self._check_sensors(state)
+        self.check_sensors(state)
         return state
 
     def send(self, command: Floats) -> Floats:
@@ -52,7 +54,8 @@ class SafetyLayer:
                 "robot. Check the policy with `driftgate verify`."
             )
         sent = np.clip(command, self._low, self._high).astype(np.float32, copy=False)
-        self._robot.command(sent)
+        self._transmit(sent)
+        self.last_command = sent
         clamped = sent != command
         for index in np.flatnonzero(clamped & ~self._was_clamped):  # once for each spell
             self._note("clamped", f"joint {self._names[index]!r}: {command[index]:g} became {sent[index]:g}")
@@ -69,17 +72,15 @@ class SafetyLayer:
 
         Below 100 percent of the torque limits it is a trial, in which nothing holds the pose.
         """
-        gc.freeze()  # a collection among all that the imports made takes 40 ms, near a watchdog's time
-        try:
-            yield self._arm(percent)
-        except BaseException:
-            # If the link is dead, the watchdog does this job, and the first error is the one to report.
-            with contextlib.suppress(RigFault):
-                self.disarm()
-            raise
-        finally:
-            gc.unfreeze()
-        self.disarm()
+        with no_collections():
+            try:
+                yield self._arm(percent)
+            except BaseException:
+                # If the link is dead, the watchdog does this job, and the first error is the one to report.
+                with contextlib.suppress(RigFault):
+                    self.disarm()
+                raise
+            self.disarm()
 
     def disarm(self) -> None:
         """Disarm, clear any fault, and wait until the device says so."""
@@ -122,7 +123,7 @@ class SafetyLayer:
             self._armed = not state.mode.can_arm
         return state
 
-    def _check_sensors(self, state: State) -> None:
+    def check_sensors(self, state: State) -> None:
         for name, values in state.sensors.items():
             sensor = self._spec.sensors.get(name)
             if not (finite := np.isfinite(values)).all():
@@ -135,6 +136,19 @@ class SafetyLayer:
                         f"Sensor {name!r} gave a quaternion of length {length:.3g}, not 1. "
                         "Check that the IMU is connected and has started."
                     )
+
+
+class ShadowLayer(SafetyLayer):
+    """Makes every check, and never arms. A ping goes out in place of each command, so the delay is timed."""
+
+    def __init__(
+        self, robot: Robot, note: Callable[[str, str], None], check_interrupt: Callable[[], None]
+    ) -> None:
+        super().__init__(robot, note, check_interrupt)
+        self._transmit = lambda command: robot.ping()
+
+    def _arm(self, percent: int) -> State:
+        return self.read()
 
 
 def _limits(spec: RobotSpec, name: str) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The reset of a robot that we cannot move: ask a person, and wait until it is where training started."""
+"""The reset before arming: ask a person, and wait for the joints that we cannot move to be at the start."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -23,25 +23,30 @@ class StartPose:
         start_ranges: Mapping[str, tuple[float, float]],
         simulated: bool,
         notify: Callable[[str], None],
+        moves: bool = False,
     ) -> None:
+        """If the robot `moves`, its driven joints get there by themselves once it is armed."""
         self._spec, self._ranges, self._simulated, self._notify = spec, start_ranges, simulated, notify
+        self._moved = spec.actuated if moves else []
 
-    def __call__(self, script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
+    def __call__(self, script: ScriptedEpisode, safety: SafetyLayer, failure: str) -> None:
         if self._simulated:  # its body resets itself, and starts limp as the baseline's does
             safety.release()
         elif at_a_terminal():
-            self._ask(script, safety, limit)
-        elif limit:
+            self._ask(script, safety, failure)
+        elif failure:
             raise RigFault(
-                f"The firmware stopped the robot ({limit}), and nobody is here to allow another "
+                f"The robot was stopped ({failure}), and nobody is here to allow another "
                 "episode. Check the robot, then run again from a terminal."
             )
         self._wait_for_pose(safety)
 
-    def _ask(self, script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
-        pose = ", ".join(f"{name} = {position:.2f}" for name, position in script.start.items())
-        warning = f"The firmware stopped the robot ({limit}). Check it. " if limit else ""
-        question = f"{warning}Put the robot at its start ({pose}), stand clear, and press Enter to arm."
+    def _ask(self, script: ScriptedEpisode, safety: SafetyLayer, failure: str) -> None:
+        pose = ", ".join(f"{name} = {at:.2f}" for name, at in script.start.items() if name not in self._moved)
+        question = f"The robot was stopped ({failure}). Check it. " if failure else ""
+        question += f"Put the robot at its start ({pose}). " if pose else ""
+        question += "It will move to its start pose, whatever is in the way. " if self._moved else ""
+        question += "Stand clear, and press Enter to arm."
         if self._spec.safe_state == "hold":
             question += " To move it by hand, first support it and type `limp`."
         while answer := ask(question, self._notify, safety.read):  # only a bare Enter arms
@@ -72,7 +77,7 @@ class StartPose:
                 tolerance = min(TOLERANCE, TOLERANCE_SHARE * (joint.range[1] - joint.range[0]))
             else:
                 offset = math.remainder(offset, math.tau)
-            if abs(offset) > (high - low) / 2 + tolerance:
+            if name not in self._moved and abs(offset) > (high - low) / 2 + tolerance:
                 return (
                     f"joint {name!r} is at {position:.3f}, and the policy starts in [{low:.3f}, {high:.3f}]"
                 )

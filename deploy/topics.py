@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deploy.contract import ScriptedEpisode
+from deploy.contract import GuardRule, ScriptedEpisode
+from deploy.parity import Check
 from deploy.robot import Realness
+from deploy.stages import STAGES, Tail
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.schema import Schema
 from firmware_bridge.spec import RobotSpec
@@ -22,7 +24,7 @@ EVENT = "/event"
 LINK = "/link"
 RUN_END = "/run/end"
 
-End = Literal["timeout", "terminated", "limit", "interrupted", "rig_fault", "cut_off"]
+End = Literal["timeout", "terminated", "limit", "guard", "stopped", "interrupted", "rig_fault", "cut_off"]
 
 
 class Run(Schema):
@@ -31,6 +33,9 @@ class Run(Schema):
     bundle_digest: str  # empty if no policy ran
     realness: Realness
     calibration: Calibration | None = None  # every reading has passed through it
+    guard: GuardRule | None = None
+    shadow: bool = False  # no command reached the motors
+    checks: tuple[Check, ...] = ()  # made before arming
 
 
 class EpisodeStart(Schema):
@@ -58,6 +63,7 @@ class RunEnd(Schema):
     complete: bool
     rig_fault: str | None = None
     timing: Timing = Timing()
+    latency: dict[str, Tail] = {}
 
 
 def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, Any]]:
@@ -76,10 +82,13 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
             "robot": record({"name": text, "rate": number}),
             "bundle_digest": text,
             "realness": record(dict.fromkeys(Realness.model_fields, text)),
+            "guard": record({"floor": number, "ticks": integer}),
+            "shadow": flag,
+            "checks": {"type": "array", "items": record(dict.fromkeys(Check.model_fields, text))},
         },
         EPISODE_START: {"script": script, "measured_start": pose, "explore": flag},
         READING: {
-            **dict.fromkeys(("device_time", "host_time", "delay"), number),
+            **dict.fromkeys(("device_time", "host_time", "delay", "lower_bound"), number),
             "sensors": record(dict.fromkeys(spec.sensor_widths, vector)),
             "goal": vector,
             "torque": vector,
@@ -95,6 +104,7 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
             "complete": flag,
             "rig_fault": text,
             "timing": record(dict.fromkeys(Timing.model_fields, number)),
+            "latency": record(dict.fromkeys(STAGES, record(dict.fromkeys(Tail.model_fields, number)))),
         },
     }
     return {topic: record(fields) for topic, fields in topics.items()}

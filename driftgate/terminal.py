@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -42,11 +43,26 @@ class Terminal:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar: Progress | None = None
         self._stage, self._shown_at = "", 0.0
+        self._status_lock, self._has_status = threading.Lock(), False
         self.output: str | None = None
 
     def say(self, text: str) -> None:
         self.end_progress()
         self._console.print(text)
+
+    def status(self, text: str) -> None:
+        """One line that rewrites itself on a terminal, and a line now and then in a log. For any thread."""
+        if self._console.is_terminal:
+            self._write_status(text[: self._console.width - 1])
+        elif time.monotonic() - self._shown_at > _PLAIN_PROGRESS_SECONDS:
+            self._shown_at = time.monotonic()
+            print(text, file=sys.stderr, flush=True)
+
+    def _write_status(self, text: str) -> None:
+        with self._status_lock:
+            if text or self._has_status:
+                print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._has_status = bool(text)
 
     def progress(self, stage: str, share: float | None, detail: str) -> None:
         """A bar on a terminal, and a line now and then in a log."""
@@ -78,6 +94,7 @@ class Terminal:
         )
 
     def end_progress(self, finished: bool = True) -> None:
+        self._write_status("")
         if self._bar is not None:
             if finished:
                 self._bar.update(self._bar.task_ids[0], total=1, completed=1)

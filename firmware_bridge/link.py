@@ -64,6 +64,8 @@ class Link:
     ) -> None:
         self.port, self.clock, self._spec = port, clock, spec
         self.timing = TimingTracker()
+        self.woke_at = 0.0  # when `next_state` began to read the state that it last gave
+        self.overran = False  # that state had come before it was asked for
         self._reader = FrameReader()
         self._counts: Counter[str] = Counter()
         self._sequence = 0
@@ -103,7 +105,8 @@ class Link:
 
     def next_state(self) -> State:
         """Wait for a state that has not been returned before, and give the newest."""
-        deadline = self.clock.now() + self._silence_s
+        self.woke_at, self.overran = self.clock.now(), True
+        deadline = self.woke_at + self._silence_s
         while True:
             frames = self._reader.feed(self.port.read())
             if states := [(frame, state) for frame in frames if (state := self._accept(frame))]:
@@ -121,6 +124,7 @@ class Link:
                     "Check the cable and its power."
                 )
             self.clock.wait(self.port.fileno(), left_s)
+            self.woke_at, self.overran = self.clock.now(), False
 
     def send_arm(self, percent: int = 100) -> None:
         """Each motor gets at most `percent` of its torque limit. Below 100, it starts and stops limp."""

@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -40,6 +41,12 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < give_up, "gave up waiting"
         time.sleep(0.05)
+
+
+def changed(bundle, part, **changes):
+    """A bundle in memory, with other fields in one part of its description."""
+    edited = getattr(bundle.description, part).model_copy(update=changes)
+    return replace(bundle, description=bundle.description.model_copy(update={part: edited}))
 
 
 def repack(source, target, *, manifest=lambda values: None, files=None, reseal=False):

@@ -1,5 +1,6 @@
 """run."""
 
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -18,6 +19,7 @@ from driftgate.options import (
     open_calibration,
 )
 from driftgate.terminal import Terminal, command, table
+from firmware_bridge.errors import CheckFailed, InputError
 from firmware_bridge.port import DEFAULT_BAUD
 
 if TYPE_CHECKING:
@@ -34,6 +36,20 @@ def run(
         int | None, Option(metavar="N", help="Episodes of the bundle's script. One by default.")
     ] = None,
     duration: Annotated[float | None, Option(metavar="S", help="Seconds for each episode.")] = None,
+    keyboard: Annotated[bool, Option("--keyboard", help="Steer with the keys, until x is pressed.")] = False,
+    gamepad: Annotated[
+        Path | None, Option(metavar="DEVICE", help="Steer with this gamepad, such as /dev/input/js0.")
+    ] = None,
+    shadow: Annotated[bool, Option("--shadow", help="Run the policy on the sensors, and never arm.")] = False,
+    guard: Annotated[bool, Option(help="Go to the safe state when the monitor expects a crash.")] = True,
+    guard_floor: Annotated[
+        float | None, Option(metavar="VALUE", help="Replaces the bundle's floor. Lower trips less often.")
+    ] = None,
+    move: Annotated[bool, Option(help="Move to the start pose, and park at the end.")] = True,
+    any_delay: Annotated[
+        bool, Option("--any-delay", help="Arm even if the delay is not one that training covered.")
+    ] = False,
+    cpu: Annotated[int | None, Option(min=0, metavar="N", help="Pin the control loop to this CPU.")] = None,
     explore: Explore = False,
     engine: Engine = "auto",
     baud: Baud = DEFAULT_BAUD,
@@ -46,12 +62,22 @@ def run(
 
     Example: `driftgate run cartpole.dgate --port /dev/ttyUSB0 --episodes 5 --record today.mcap`
     """
-    with command(as_json, INTERRUPTED) as terminal:
+    with command(as_json, INTERRUPTED) as terminal, ExitStack() as stack:
         from deploy.bundle import read_bundle
+        from deploy.gamepad import Gamepad
+        from deploy.keyboard import Keyboard
         from deploy.session import run_on_port
 
+        if keyboard and gamepad:
+            raise InputError("Only one thing can steer. Leave out --keyboard or --gamepad.")
+        opened = read_bundle(bundle)
+        steer: Keyboard | Gamepad | None = Keyboard(opened.contract.goal) if keyboard else None
+        if gamepad:
+            steer = stack.enter_context(closing(Gamepad(gamepad)))
+        if steer and opened.contract.goal:
+            terminal.say(steer.help)
         summary = run_on_port(
-            read_bundle(bundle),
+            opened,
             port,
             baud=baud,
             calibration=open_calibration(calibration),
@@ -62,13 +88,29 @@ def run(
             explore=explore,
             seed=seed,
             engine=engine,
+            steer=steer,
+            guard=guard,
+            guard_floor=guard_floor,
+            shadow=shadow,
+            move=move,
+            any_delay=any_delay,
+            cpu=cpu,
             notify=terminal.say,
+            status=terminal.status,
         )
-        report_run(terminal, summary, record)
+        # Among the script's episodes a failure is a result, for `hil compare` to judge.
+        failed = episodes is None and not shadow and any(each.failure for each in summary.episodes)
+        report_run(terminal, summary, record, CheckFailed.exit_code if failed else 0)
 
 
-def report_run(terminal: Terminal, summary: "RunSummary", record: Path | None) -> NoReturn:
-    rows = [("ticks", f"{summary.ticks}, and {summary.lost_ticks} lost"), *summary.realness]
-    terminal.finish(
-        summary.model_dump(mode="json"), table(rows + ([("recording", str(record))] if record else []))
+def report_run(
+    terminal: Terminal, summary: "RunSummary", record: Path | None, exit_code: int = 0
+) -> NoReturn:
+    missed = (
+        f"{summary.ticks}, with {summary.missed_deadlines} deadlines missed and {summary.lost_ticks} lost"
     )
+    rows = [("ticks", missed), *summary.realness]
+    rows += [("recording", summary.recording_error or str(record))] if record else []
+    stages = [(name, *(f"{us:.0f}" for _, us in each)) for name, each in summary.latency.items()]
+    latency = ["", *table([("stage, in us", "p50", "p99", "p99.9", "worst"), *stages])] if stages else []
+    terminal.finish(summary.model_dump(mode="json"), table(rows) + latency, exit_code)

@@ -31,15 +31,14 @@ def test_a_served_robot_outlives_a_killed_host_and_serves_the_next(spawn, patien
     def server_says(text):
         wait_until(lambda: text in server.stderr.readline())
 
-    doomed = spawn("run", patient_bundle, "--port", port, "--duration", 600)
+    doomed = spawn("run", patient_bundle, "--port", port, "--duration", 600, "--any-delay")
     server_says("Armed")
     doomed.kill()
     server_says("Fault")
 
     path = tmp_path / "run.mcap"
-    host = spawn(
-        "run", patient_bundle, "--port", port, "--duration", 0.5, "--episodes", 2, "--record", path, "--json"
-    )
+    flags = ["--duration", 0.5, "--episodes", 2, "--record", path, "--any-delay", "--json"]
+    host = spawn("run", patient_bundle, "--port", port, *flags)
     summary = json.loads(host.communicate(timeout=120)[0])
     assert host.returncode == 0 and summary["realness"]["physics"] == "simulated: pybullet"
     assert [len(episode.command) for episode in read_recording(path).episodes] == [25, 25]

@@ -2,12 +2,14 @@
 
 import json
 import random
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 from mcap.reader import make_reader
 from mcap.writer import CompressionType, Writer
+from small import wait_until
 
 from deploy.mcap_file import McapSink, read_messages
 from deploy.recording import read_recording
@@ -104,12 +106,37 @@ def test_other_files_are_refused(tmp_path):
             read_recording(tmp_path / name)
 
 
-def test_a_full_disk_is_reported_and_raises_nothing_in_the_caller(tmp_path, monkeypatch):
-    def full(_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr("os.fsync", full)
-    sink = McapSink(tmp_path / "run.mcap", {"/x": {}}, overwrite=False)
-    sink.put("/x", 0.0, {})
+def test_a_sector_that_a_power_cut_left_unwritten_ends_the_recording(tmp_path):
+    path = tmp_path / "run.mcap"
+    sink = McapSink(path, {"/x": {}}, False, print)
+    sink.put("/x", 0.0, {"text": "first"})
+    wait_until(lambda: b"first" in path.read_bytes())
+    sink.put("/x", 1.0, {"text": "y" * 2000})
+    wait_until(lambda: b'y"}' in path.read_bytes())
+    unclosed = path.read_bytes()
     sink.close()
-    assert "No space left" in sink.error
+    path.write_bytes(unclosed.replace(b"y" * 512, bytes(512), 1))
+    assert list(read_messages(path)) == [("/x", b'{"text":"first"}')]
+
+
+def test_a_recording_stops_while_it_can_still_be_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("deploy.mcap_file._FULL_SHARE", 1e-7)
+    warnings = []
+    sink = McapSink(tmp_path / "run.mcap", {"/x": {}}, False, warnings.append)
+    sink.put("/x", 0.0, {"text": "y" * 2000})
+    wait_until(lambda: warnings)
+    sink.put("/x", 1.0, {})
+    assert "near the limit of 4 GiB" in sink.close()
+    assert len(list(read_messages(tmp_path / "run.mcap"))) == 1
+
+
+def test_a_disk_that_hangs_neither_holds_the_caller_nor_fills_the_memory(tmp_path, monkeypatch):
+    back = threading.Event()
+    monkeypatch.setattr("os.fsync", lambda _: back.wait())
+    monkeypatch.setattr("deploy.mcap_file.MAX_BACKLOG", 10)
+    sink = McapSink(tmp_path / "run.mcap", {"/x": {}}, False, print)
+    for _ in range(100):
+        sink.put("/x", 0.0, {})
+    back.set()
+    assert "does not keep up" in sink.close()
+    assert len(list(read_messages(tmp_path / "run.mcap"))) in (11, 12)
