@@ -65,4 +65,5 @@ def draw_script(scene: Scene, episodes: int, seed: int) -> Script:
             for start, aim, count in zip(position.tolist(), goal.tolist(), steps.tolist(), strict=True)
         ),
         start_ranges=scene.start_ranges,
+        goal_ranges=scene.goals,
     )

@@ -92,6 +92,7 @@ def test_a_gamepad_steers_only_while_its_button_is_held_and_its_loss_ends_the_ru
             assert not steering.halted
             send(BUTTON, 1, 1)
             wait_until(lambda: steering.halted)
+            steering.halted = False
             pad.close()
             wait_until(lambda: steering.finishing)
 
