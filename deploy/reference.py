@@ -12,9 +12,12 @@ from deploy.parity import ROUNDING, Arrays, Check, departure, equal, holds, with
 
 SAMPLE_SETS = ("recorded", "extreme")
 SANE_STD = (1e-4, 10.0)  # of the exploration noise, in the network's units
-AFTER_NETWORK = ("action", "command", "next_state")  # the policy's outputs that its precision changes
+AFTER_NETWORK = ("command", "next_state")  # all that the actions change, on the robot
 MAX_DEPARTURE = {"fp16": 0.01, "int8": 0.1}  # export keeps to half of this, as engines round differently
-_READ = {"policy": ("state", "noise", "features", *AFTER_NETWORK), "monitor": ("terminated", "value")}
+_READ = {
+    "policy": ("state", "noise", "features", "action", *AFTER_NETWORK),
+    "monitor": ("terminated", "value"),
+}
 
 
 def check_engines(bundle: Bundle, policy: Engine, monitor: Engine) -> list[Check]:
@@ -68,7 +71,9 @@ def near(name: str, bundle: Bundle, actual: Arrays, expected: Arrays) -> Check:
 def _bounds(bundle: Bundle, group: str, outputs: Arrays, expected: Arrays) -> Iterator[Check]:
     yield equal(f"features equal torch's on {group} inputs", outputs, {"features": expected["features"]})
     if group == "recorded":  # INT8 saturates on the others, by design
-        yield near("actions are near torch's", bundle, outputs, {key: expected[key] for key in AFTER_NETWORK})
+        yield near(
+            "commands are near torch's", bundle, outputs, {key: expected[key] for key in AFTER_NETWORK}
+        )
 
 
 def _misfit(engine: Engine, read: tuple[str, ...], inputs: Arrays, expected: Arrays) -> str | None:

@@ -97,7 +97,7 @@ class Observe(nn.Module):
         return features, [*kept, window[:, self._sample_width :]]
 
     def next_state(self, state: Tensor, action: Tensor, carried: list[Tensor]) -> Tensor:
-        return torch.cat([state[:, :1].clamp(1.0, 1.0), action, *carried], dim=1)
+        return torch.cat([state[:, :1] * 0 + 1, action, *carried], dim=1)
 
     def sample(self, seen: Signals) -> Tensor:
         """The terms at one moment."""
@@ -135,6 +135,7 @@ class Act(nn.Module):
                 low, high = joint.range or (-UNBOUNDED, UNBOUNDED)
                 rows.append((settings.action_clip, settings.action_scale, joint.home, low, high))
         self.rows = dict(zip(robot.actuated, rows, strict=True))
+        self._one_clip = float(rows[0][0]) if len({row[0] for row in rows}) == 1 else None
         for name, column in zip(
             ("clip", "scale", "offset", "low", "high"), torch.tensor(rows).T, strict=True
         ):
@@ -142,7 +143,10 @@ class Act(nn.Module):
 
     def forward(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """The command, and the clipped action."""
-        clipped = torch.minimum(torch.maximum(action, -self.clip), self.clip)
+        if self._one_clip is None:
+            clipped = torch.minimum(torch.maximum(action, -self.clip), self.clip)
+        else:  # one node in the graph, and not two
+            clipped = action.clamp(-self._one_clip, self._one_clip)
         return torch.minimum(torch.maximum(self.offset + self.scale * clipped, self.low), self.high), clipped
 
     def undo(self, command: Tensor) -> Tensor:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 def export(
     run: RunFolder,
     out: Annotated[Path, Option(metavar="BUNDLE", help="The .dgate file to write.", show_default=False)],
+    precision: Annotated[
+        str, Option(metavar="fp32|fp16|int8", help="Of the policy's layers. Sensitive ones stay in FP32.")
+    ] = "fp32",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -25,7 +28,7 @@ def export(
     with command(as_json) as terminal:
         from sim_train.export.bundling import export
 
-        checks = export(run, out, overwrite=overwrite, progress=terminal.progress)
+        checks = export(run, out, precision=precision, overwrite=overwrite, progress=terminal.progress)
         _report(terminal, checks, f"Wrote {out}.", f"A check failed, so {out} was not written.")
 
 

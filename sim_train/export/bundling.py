@@ -1,9 +1,10 @@
 """From a run to a checked bundle."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import math
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, cast, get_args
 
 from deploy.bundle import (
     MONITOR,
@@ -15,13 +16,19 @@ from deploy.bundle import (
     read_bundle,
     write_bundle,
 )
-from deploy.parity import Check, holds, skipped
+from deploy.engine import Precision
+from deploy.parity import Check, failures, skipped
+from deploy.reference import SAMPLE_SETS, samples
 from deploy.verify import verify
+from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.files import refuse_existing
+from sim_train.agent import Agent
 from sim_train.baseline import BASELINE, simulate_baseline
-from sim_train.evaluate import evaluate
+from sim_train.export.closed_loop import closed_loop_checks, failing_delay
 from sim_train.export.graphs import policy_widths, to_onnx
-from sim_train.export.reference import reference_samples
+from sim_train.export.precision import lower
+from sim_train.export.reference import reference_samples, rollouts
+from sim_train.monitor import Monitor
 from sim_train.progress import Progress, silent
 from sim_train.run import Run, versions
 from sim_train.scene import SCENE
@@ -30,47 +37,67 @@ from sim_train.starts import draw_script
 from sim_train.subject import SCORER, SCORING, Subject
 
 SCRIPT_EPISODES = 10
-_CLOSED_LOOP_EPISODES = 128
-_CLOSED_LOOP_TOLERANCE = 0.03  # rounding grows in an unstable loop, so episodes agree only on average
+_CALIBRATION_ROBOTS, _CALIBRATION_ROWS = 32, 4096
 
 
-def export(run_path: Path, out: Path, *, overwrite: bool = False, progress: Progress = silent) -> list[Check]:
+def export(
+    run_path: Path,
+    out: Path,
+    *,
+    precision: str = "fp32",
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> list[Check]:
     """The checks run on a saved file. If one fails, `out` is not written."""
+    if precision not in get_args(Precision):
+        raise InputError(unknown("precision", precision, get_args(Precision)))
     refuse_existing(out, overwrite)
     run = Run(run_path)
-    progress("Tracing the graphs", None, "")
-    bundle, trained = _assemble(run)
-    with TemporaryDirectory() as folder:
-        write_bundle(bundle, Path(folder, out.name))
-        saved = read_bundle(Path(folder, out.name))
-
-    progress("Checking parity", None, "")
-    checks, exported = verify(saved, "cpu"), Subject.of_bundle(saved)
-    checks += [*_pruning_checks(run)]
-    if all(check.status != "fail" for check in checks):
-        checks.append(_closed_loop(trained, exported, stream(run.record.seed, "export")))
-    if all(check.status != "fail" for check in checks):
+    saved, checks = checked_bundle(run, cast(Precision, precision), progress)
+    if not failures(checks):
+        exported = Subject.of_bundle(saved)
+        progress("Finding the delay at which it fails", None, "")
+        delay = failing_delay(exported, stream(run.record.seed, "delay"))
         progress("Simulating the baseline", None, "")
         baseline = simulate_baseline(exported, saved.script.episodes)
-        write_bundle(replace(saved, files={**saved.files, BASELINE: baseline.pack()}), out)
+        write_bundle(_amended(saved, {BASELINE: baseline.pack()}, failing_delay=delay), out)
     return checks
 
 
-def _assemble(run: Run) -> tuple[Bundle, Subject]:
+def checked_bundle(run: Run, precision: Precision, progress: Progress = silent) -> tuple[Bundle, list[Check]]:
+    """As read back from a file, and with no baseline yet."""
+    progress("Tracing the graphs", None, "")
     agent, seed = run.agent(), run.record.seed
-    monitor, subject = run.monitor(agent), Subject.of_agent(agent)
+    origin = {"trained_with": run.record.versions, "pruning": run.record.pruning}
+    bundle, trained = assemble(agent, run.monitor(agent), seed, origin), Subject.of_agent(agent)
+    if precision != "fp32":
+        progress(f"Calibrating {precision}", None, "")
+        bundle = at_precision(bundle, precision, trained, seed)
+    with TemporaryDirectory() as folder:
+        write_bundle(bundle, Path(folder, "policy.dgate"))
+        saved = read_bundle(Path(folder, "policy.dgate"))
+
+    progress("Checking parity", None, "")
+    checks = [*verify(saved, "cpu"), *_pruning_checks(run)]
+    if not failures(checks):
+        checks += closed_loop_checks(trained, Subject.of_bundle(saved), precision, stream(seed, "export"))
+    return saved, checks
+
+
+def assemble(agent: Agent, monitor: Monitor, seed: int, origin: Mapping[str, Any]) -> Bundle:
+    """In FP32, and unchecked."""
+    subject = Subject.of_agent(agent)
     description = Description(
-        task=run.setup.name,
+        task=agent.setup.name,
         contract=subject.contract,
-        monitor=monitor.contract(run.setup.train, agent.scene.episode_steps),
+        monitor=monitor.contract(agent.setup.train, agent.scene.episode_steps),
         script=draw_script(agent.scene, SCRIPT_EPISODES, stream(seed, "script")),
         provenance={
             "seed": seed,
-            "trained_with": run.record.versions,
             "exported_with": versions(),
             "actor_layers": agent.policy.network.hidden,
             "monitor_layers": monitor.critic.network.hidden,
-            "pruning": run.record.pruning,
+            **origin,
         },
     )
     files = {
@@ -81,21 +108,22 @@ def _assemble(run: Run) -> tuple[Bundle, Subject]:
         SCENE: agent.scene.model_dump_json().encode(),
         REFERENCE: pack_arrays(reference_samples(subject, monitor, stream(seed, "reference"))),
     }
-    return Bundle(description, files), subject
+    return Bundle(description, files)
 
 
-def _closed_loop(trained: Subject, exported: Subject, seed: int) -> Check:
-    ours, theirs = (
-        evaluate(replace(each, monitor=None), _CLOSED_LOOP_EPISODES, seed) for each in (trained, exported)
-    )
-    # Against the terms' sizes, since rewards and costs may sum to nearly nothing.
-    size = sum(map(abs, ours.reward_terms.values()))
-    return holds(
-        "closed-loop results equal torch's",
-        abs(ours.mean_return - theirs.mean_return) <= _CLOSED_LOOP_TOLERANCE * size,
-        f"return {theirs.mean_return:.1f} against {ours.mean_return:.1f}, success {theirs.success_rate:.0%} "
-        f"against {ours.success_rate:.0%}, on the same {ours.episodes} episodes",
-    )
+def at_precision(bundle: Bundle, precision: Precision, trained: Subject, seed: int) -> Bundle:
+    """The monitor stays in FP32: it is the judge, and the guard's floor was calibrated on it."""
+    env = trained.env(_CALIBRATION_ROBOTS, stream(seed, "calibration"), practice=True)
+    rows = rollouts(trained, env, policy_widths(bundle.contract))
+    stride = math.ceil(len(rows["state"]) / _CALIBRATION_ROWS)
+    thinned = {name: each[::stride].numpy() for name, each in rows.items()}
+    held_out, extreme = (samples(bundle.arrays(REFERENCE), group, "policy")[0] for group in SAMPLE_SETS)
+    graph, layers = lower(bundle.policy_graph, precision, thinned, held_out, extreme)
+    return _amended(bundle, {POLICY: graph}, precision=precision, lowered_layers=layers)
+
+
+def _amended(bundle: Bundle, files: Mapping[str, bytes], **settings: Any) -> Bundle:
+    return Bundle(bundle.description.model_copy(update=settings), {**bundle.files, **files})
 
 
 def _pruning_checks(run: Run) -> Iterator[Check]:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from deploy.contract import Contract
 from deploy.engine import BATCH_AXIS
 from firmware_bridge.errors import CheckFailed, InputError
-
-OPSET, IR_VERSION = 17, 8  # the newest that TensorRT 8.6 and ONNX Runtime 1.17 both read
+from sim_train.export.fusion import fuse
+from sim_train.export.surgery import IR_VERSION, OPSET
 
 
 class _Positional(nn.Module):
@@ -63,5 +63,6 @@ def to_onnx(module: nn.Module, widths: Mapping[str, int]) -> bytes:
             f"torch {torch.__version__} wrote opset {written[0]} and IR {written[1]}, not {OPSET} and "
             f"{IR_VERSION}, which a Jetson may refuse. Install torch 2.13."
         )
-    onnx.checker.check_model(model)
-    return model.SerializeToString()
+    fused = fuse(model)
+    onnx.checker.check_model(fused)
+    return fused.SerializeToString()

@@ -1,11 +1,12 @@
 """Reference samples: inputs, and what torch makes of them, for any engine to be held against."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
 
 from deploy.engine import Floats
+from sim_train.env import Env
 from sim_train.export.graphs import policy_widths
 from sim_train.graph import Graph
 from sim_train.monitor import Monitor
@@ -24,8 +25,7 @@ def reference_samples(subject: Subject, monitor: Monitor, seed: int) -> dict[str
     }
     widths = graphs["policy"][1] | graphs["monitor"][1]
     env = subject.env(_SEQUENCES, seed, steps=_STEPS, practice=True)
-    trace = run_episodes(env, subject.policy, subject.contract, keeping(*widths), explore=True)
-    recorded = {name: rows[:-1].transpose(0, 1)[trace.live.T] for name, rows in trace.rows.items()}
+    recorded = rollouts(subject, env, widths)
 
     arrays: dict[str, Floats] = {}
     for group, signals in (("recorded", recorded), ("extreme", _extreme(widths, env.plant.generator))):
@@ -34,6 +34,12 @@ def reference_samples(subject: Subject, monitor: Monitor, seed: int) -> dict[str
             for side, tensors in (("in", inputs), ("out", module(inputs))):
                 arrays |= {f"{group}/{graph}/{side}/{name}": each.numpy() for name, each in tensors.items()}
     return arrays
+
+
+def rollouts(subject: Subject, env: Env, names: Iterable[str]) -> dict[str, Tensor]:
+    """These signals at each step of one exploring episode on each robot, episode by episode."""
+    trace = run_episodes(env, subject.policy, subject.contract, keeping(*names), explore=True)
+    return {name: rows[:-1].transpose(0, 1)[trace.live.T] for name, rows in trace.rows.items()}
 
 
 def _extreme(widths: Mapping[str, int], generator: torch.Generator) -> dict[str, Tensor]:

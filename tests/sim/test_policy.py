@@ -1,17 +1,15 @@
 import pytest
 import torch
 
-from deploy.bundle import MONITOR, POLICY, REFERENCE, Bundle, Description, pack_arrays
+from deploy.bundle import POLICY, Bundle
 from deploy.verify import verify
 from firmware_bridge.errors import InputError
 from sim_train.agent import Agent
+from sim_train.export.bundling import assemble
 from sim_train.export.graphs import policy_widths, to_onnx
-from sim_train.export.reference import reference_samples
 from sim_train.graph import OnnxGraph
 from sim_train.monitor import Monitor
 from sim_train.networks import Normaliser, load_weights
-from sim_train.starts import draw_script
-from sim_train.subject import Subject
 from sim_train.task_file import load_task
 
 TWO_TERMS = """
@@ -43,21 +41,10 @@ def graph_of(agent):
 
 def failures(agent, graph, contract=None):
     """The failed checks of a bundle with `agent`'s reference samples and this policy graph."""
-    subject = Subject.of_agent(agent)
-    monitor = Monitor(agent.measured_scorer, subject.contract, [4], 0)
-    description = Description(
-        task="test",
-        contract=contract or subject.contract,
-        monitor=monitor.contract(agent.setup.train, agent.scene.episode_steps),
-        script=draw_script(agent.scene, 1, 0),
-        provenance={},
-    )
-    files = {
-        POLICY: graph,
-        MONITOR: to_onnx(monitor, monitor.widths),
-        REFERENCE: pack_arrays(reference_samples(subject, monitor, 0)),
-    }
-    return {each.name: each.detail for each in verify(Bundle(description, files)) if each.status == "fail"}
+    bundle = assemble(agent, Monitor(agent.measured_scorer, agent.policy.contract(), [4], 0), 0, {})
+    description = bundle.description.model_copy(update={"contract": contract or bundle.contract})
+    checks = verify(Bundle(description, {**bundle.files, POLICY: graph}), "cpu")
+    return {each.name: each.detail for each in checks if each.status == "fail"}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""A quadruped's tick, from raw sensors to commands, beside numpy observations with TorchScript."""
+
+import argparse
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from harness import Benchmark
+
+from deploy.bundle import REFERENCE
+from deploy.controller import Controller
+from deploy.engine import Floats
+from deploy.latency import Latency
+from deploy.reference import samples
+from sim_train.agent import Agent
+from sim_train.export.bundling import assemble
+from sim_train.monitor import Monitor
+from sim_train.run import Run
+from sim_train.task_file import load_task
+
+Tick = Callable[[Mapping[str, Floats]], Floats]
+GOAL = (0.5, 0.1, -0.2)
+ROUNDS = 20  # the two sides take turns, so that noise falls on both alike
+
+
+class Peer:
+    """The usual deployment script, but tuned: float32, one buffer, a frozen module and inference mode."""
+
+    def __init__(self, agent: Agent) -> None:
+        robot, act = agent.scene.robot, agent.policy.act
+        self._features = np.zeros(agent.policy.observe.width, np.float32)
+        self._tensor = torch.from_numpy(self._features)[None]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # TorchScript is deprecated
+            self._network = torch.jit.freeze(torch.jit.trace(agent.policy.network.eval(), self._tensor))
+        self._home = np.array([joint.home for joint in robot.joints.values()], np.float32)
+        self._clip = float(act.clip[0])
+        self._scale, self._offset, self._low, self._high = (
+            each.numpy() for each in (act.scale, act.offset, act.low, act.high)
+        )
+        self._phase, self._phase_step = 0.0, agent.setup.build_task().clock * robot.period
+        self._features[6:9] = GOAL
+
+    def __call__(self, sensors: Mapping[str, Floats]) -> Floats:
+        features, angle = self._features, math.tau * self._phase
+        w, x, y, z = sensors["orientation"].tolist()
+        features[:3] = sensors["gyro"]
+        features[3:6] = 2 * (w * y - x * z), -2 * (w * x + y * z), x * x + y * y - w * w - z * z
+        features[9:21] = sensors["joint_pos"] - self._home
+        features[21:33] = sensors["joint_vel"]
+        features[45:] = math.sin(angle), math.cos(angle)
+        action = self._network(self._tensor).numpy()[0].clip(-self._clip, self._clip)
+        features[33:45] = action
+        self._phase = (self._phase + self._phase_step) % 1
+        return (self._offset + self._scale * action).clip(self._low, self._high)
+
+
+def race(
+    sides: Mapping[str, Tick], readings: list[dict[str, Floats]], ticks: int, period: float
+) -> dict[str, Any]:
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        for name, tick in sides.items():
+            for index in range(ticks // ROUNDS):
+                sensors = readings[index % len(readings)]
+                if period:
+                    time.sleep(period - time.perf_counter() % period)
+                began = time.perf_counter()
+                tick(sensors)
+                times[name].append(time.perf_counter() - began)
+    return {name: asdict(Latency.of(1e6 * np.array(each))) for name, each in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--run", type=Path, help="a quadruped's run; by default, its recipe's layers, untrained"
+    )
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="without --run")
+    parser.add_argument("--engine", default="cpu")
+    parser.add_argument("--seconds", type=float, default=20, help="for each side, at the control rate")
+    benchmark = Benchmark("tick_latency", parser)
+    options = benchmark.options
+    torch.set_num_threads(1)
+    agent = Run(options.run).agent() if options.run else Agent(load_task("quadruped", options.set))
+    robot = agent.scene.robot
+    bundle = assemble(agent, Monitor(agent.measured_scorer, agent.policy.contract(), [8], 0), 0, {})
+    recorded = samples(bundle.arrays(REFERENCE), "recorded", "policy")[0]
+    readings = [{name: recorded[name][row] for name in bundle.contract.sensors} for row in range(100)]
+
+    controller = Controller(bundle, options.engine, explore=False, seed=0)
+    controller.start(GOAL)
+    sides = {"driftgate": lambda sensors: controller.decide(sensors).command, "peer": Peer(agent)}
+    with torch.inference_mode():
+        for sensors in readings[:20]:  # this also warms both
+            np.testing.assert_allclose(*(tick(sensors) for tick in sides.values()), atol=1e-4)
+        tight = benchmark.step("tight", partial(race, sides, readings, 20_000, 0.0))
+        ticks = max(ROUNDS, round(options.seconds * robot.rate))
+        paced = benchmark.step("paced", partial(race, sides, readings, ticks, robot.period))
+    results = {"tight": tight, "paced": paced}
+    speedups = {
+        f"{name}_speedup": each["peer"]["p50_us"] / each["driftgate"]["p50_us"]
+        for name, each in results.items()
+    }
+    benchmark.finish(
+        speedups | results | {"layers": agent.policy.network.hidden, "engine": controller.engine_description}
+    )
+
+
+if __name__ == "__main__":
+    main()
