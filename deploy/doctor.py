@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from deploy.finding import Finding
+from deploy.finding import Finding, problem
+from deploy.jetson import text_of
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.codec import Kind
 from firmware_bridge.errors import DriftgateError, InputError, RigFault
@@ -51,33 +52,33 @@ class Doctor:
         paths = [path for path in matching_ports(port) if Path(path).exists()]
         present = f"Ports present: {ports_present()}."
         if not paths:
-            missing = _finding("no_port", f"There is no {port}. {present}", "Check the cable and the name.")
+            missing = problem("no_port", f"There is no {port}. {present}", "Check the cable and the name.")
             return list(self._adapters()) or [missing]
         if len(paths) > 1:
             fix = "Add the serial number, or use a path from /dev/serial/by-path."
-            return [_finding("duplicate_id", f"{len(paths)} devices are {port}. {present}", fix)]
+            return [problem("duplicate_id", f"{len(paths)} devices are {port}. {present}", fix)]
         path = Path(paths[0]).resolve()
         return [*self._permissions(path), *self._readers(path)] or self._talk(path, baud, calibration)
 
     def _adapters(self) -> Iterator[Finding]:
         """USB serial chips that are plugged in and have no port."""
         for device in sorted(self.root.glob("sys/bus/usb/devices/*")):
-            known = _ADAPTERS.get(f"{_text(device / 'idVendor')}:{_text(device / 'idProduct')}")
+            known = _ADAPTERS.get(f"{text_of(device / 'idVendor')}:{text_of(device / 'idProduct')}")
             if not known or any(device.glob("*/tty*")):
                 continue
             chip, driver = known
-            if any(_text(name) == "brltty" for name in self.root.glob("proc/[0-9]*/comm")):
+            if any(text_of(name) == "brltty" for name in self.root.glob("proc/[0-9]*/comm")):
                 detail = (
                     f"A {chip} adapter has no port. brltty is running, and takes it for a braille display."
                 )
                 fix = "Unless you use a braille display, run `sudo apt remove brltty` and plug it in again."
-                yield _finding("brltty", detail, fix)
+                yield problem("brltty", detail, fix)
             else:
                 fix = (
                     f"Run `sudo modprobe {driver}`. If the kernel lacks it, as a Jetson's lacks ch341, "
                     "build that module or use another adapter."
                 )
-                yield _finding("missing_driver", f"A {chip} adapter is plugged in, but has no driver.", fix)
+                yield problem("missing_driver", f"A {chip} adapter is plugged in, but has no driver.", fix)
 
     def _permissions(self, path: Path) -> Iterator[Finding]:
         if os.access(path, os.R_OK | os.W_OK, effective_ids=True):
@@ -89,16 +90,16 @@ class Doctor:
                 fix = (
                     f"Run `sudo usermod -aG {grp.getgrgid(status.st_gid).gr_name} $USER`, then log in again."
                 )
-        yield _finding("permissions", f"This user may not read and write {path}.", fix)
+        yield problem("permissions", f"This user may not read and write {path}.", fix)
 
     def _readers(self, path: Path) -> Iterator[Finding]:
         """A program that opened the port without locking it takes some of its bytes."""
         for process in self.root.glob("proc/[0-9]*"):
             if process.name != str(os.getpid()) and _reads(process, path):
-                name = _text(process / "comm")
+                name = text_of(process / "comm")
                 service = {"ModemManager": "ModemManager", "agetty": "nvgetty", "getty": "nvgetty"}.get(name)
                 fix = f"Run `sudo systemctl disable --now {service}`." if service else "Close that program."
-                yield _finding("second_reader", f"{name} (process {process.name}) has {path} open.", fix)
+                yield problem("second_reader", f"{name} (process {process.name}) has {path} open.", fix)
 
     def _talk(self, path: Path, baud: int, calibration: Calibration | None) -> list[Finding]:
         try:
@@ -109,7 +110,7 @@ class Doctor:
             return [self._explain(path, baud, error)]
         except PortBusy:
             return [
-                _finding(
+                problem(
                     "second_reader",
                     f"Another program has locked {path}.",
                     f"`sudo fuser -v {path}` names it. Close it.",
@@ -117,7 +118,7 @@ class Doctor:
             ]
         except DriftgateError as error:
             detail, _, fix = str(error).rpartition(". ")
-            return [_finding("link", f"{detail}.", fix)]
+            return [problem("link", f"{detail}.", fix)]
 
     def _with_link(
         self, path: Path, baud: int, timeout_s: float, use: Callable[[Link], list[Finding]]
@@ -128,27 +129,23 @@ class Doctor:
     def _explain(self, path: Path, baud: int, error: NoHandshake) -> Finding:
         if error.frames:
             detail = "The device sends frames, but does not hear ours."
-            return _finding("one_way", detail, "Check the wire from the host's TX to the device's RX.")
+            return problem("one_way", detail, "Check the wire from the host's TX to the device's RX.")
         if error.echoed:
-            return _finding(
-                "loopback", "The port only echoes what we send.", "Remove the link from TX to RX."
-            )
+            return problem("loopback", "The port only echoes what we send.", "Remove the link from TX to RX.")
         if not error.heard:
             fix = "Check its power and ground, that TX and RX are crossed, and that it calls dg_loop()."
-            return _finding("silent", f"Nothing comes from {path}.", fix)
+            return problem("silent", f"Nothing comes from {path}.", fix)
         if re.fullmatch(rb"[\t\r\n -~]+", error.heard):
             detail = f"The device prints text, such as {error.heard[:60].decode()!r}, and no frames."
-            return _finding("other_firmware", detail, "Load the firmware from `driftgate firmware new`.")
+            return problem("other_firmware", detail, "Load the firmware from `driftgate firmware new`.")
         for other in (each for each in USUAL_BAUDS if each != baud):
             with suppress(RigFault, InputError):
                 self._with_link(path, other, HANDSHAKE_TIMEOUT_S / 2, lambda _: [])
-                return _finding(
+                return problem(
                     "wrong_baud", f"The device runs at {other} baud, not {baud}.", f"Pass --baud {other}."
                 )
         detail = f"The bytes at {baud} baud are not frames, and no usual rate does better."
-        return _finding(
-            "wrong_baud", detail, "Pass the firmware's rate as --baud, and check the ground wire."
-        )
+        return problem("wrong_baud", detail, "Pass the firmware's rate as --baud, and check the ground wire.")
 
     def _listen(self, link: Link, calibration: Calibration | None) -> list[Finding]:
         device, findings = link.device, []
@@ -159,39 +156,31 @@ class Doctor:
             state = link.next_state()
         self.timing, self.counters = link.timing.summary(), link.counters
 
-        timer = _text(self.root / "sys/bus/usb-serial/devices" / Path(link.port.path).name / "latency_timer")
+        timer = text_of(
+            self.root / "sys/bus/usb-serial/devices" / Path(link.port.path).name / "latency_timer"
+        )
         if timer.isdigit() and int(timer) > 1:
             findings.append(
-                _finding("latency_timer", f"The adapter's latency timer is {timer} ms.", _LATENCY_FIX)
+                problem("latency_timer", f"The adapter's latency timer is {timer} ms.", _LATENCY_FIX)
             )
         elif self.timing.warning:
-            findings.append(_finding("latency_timer", self.timing.warning, _LATENCY_FIX))
+            findings.append(problem("latency_timer", self.timing.warning, _LATENCY_FIX))
         if damage := sum(self.counters[name] for name in ("lost", "malformed", "device_damaged")):
             detail = f"{damage} frames were lost or damaged in {LISTEN_S:g} s."
             findings.append(
-                _finding("noisy_link", detail, "Shorten the cable, and keep it from the motors' wires.")
+                problem("noisy_link", detail, "Shorten the cable, and keep it from the motors' wires.")
             )
         try:
             link.layout.check_baud(link.port.baud)
         except InputError as error:
             detail, _, fix = str(error).rpartition(". ")
-            findings.append(_finding("slow_baud", f"{detail}.", fix))
+            findings.append(problem("slow_baud", f"{detail}.", fix))
         if state.alarm and not state.alarm.is_limit:
             detail = f"The firmware will not arm ({state.alarm_text})."
-            findings.append(_finding(state.alarm.name.lower(), detail, state.alarm.advice))
+            findings.append(problem(state.alarm.name.lower(), detail, state.alarm.advice))
         if calibration:
             link.check_calibration(calibration)
         return findings
-
-
-def _finding(kind: str, detail: str, fix: str) -> Finding:
-    return Finding(kind=kind, detail=detail, fix=fix)
-
-
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text(errors="replace").strip()
-    return ""
 
 
 def _reads(process: Path, port: Path) -> bool:
@@ -203,7 +192,7 @@ def _reads(process: Path, port: Path) -> bool:
                 target = descriptor.readlink()
                 holds |= target == port
                 if target.name == "ptmx":
-                    lines = _text(process / "fdinfo" / descriptor.name).splitlines()
+                    lines = text_of(process / "fdinfo" / descriptor.name).splitlines()
                     if f"tty-index:\t{port.name}" in lines:
                         return False
     return holds

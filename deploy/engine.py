@@ -1,8 +1,15 @@
 """Inference engines, by name. One that is asked for and absent is an error, and never a fallback."""
 
-from deploy.engines.cuda import GpuFault
+from deploy.engines.cuda import Gpu, GpuFault
 from deploy.engines.interface import BATCH_AXIS, Absent, Engine, Floats, Notify, Precision, quiet
-from deploy.engines.onnx_runtime import BatchedGraph, CpuEngine, CudaEngine, require_onnxruntime
+from deploy.engines.onnx_runtime import (
+    BatchedGraph,
+    CpuEngine,
+    CudaEngine,
+    require_cuda_build,
+    require_onnxruntime,
+)
+from deploy.engines.tensorrt_build import require_tensorrt
 from deploy.engines.tensorrt_engine import TensorRtEngine
 from firmware_bridge.errors import InputError, unknown
 
@@ -18,14 +25,25 @@ __all__ = [
     "open_engine",
     "quiet",
     "require_onnxruntime",
+    "why_absent",
 ]
 
 ENGINES = ("cpu", "cuda", "tensorrt")
 
 
+def why_absent(name: str) -> str | None:
+    try:
+        {"cpu": require_onnxruntime, "cuda": require_cuda_build, "tensorrt": require_tensorrt}[name]()
+        if name != "cpu":
+            Gpu()
+    except (Absent, GpuFault) as error:
+        return str(error)
+    return None
+
+
 def open_engine(graph: bytes, name: str, precision: Precision = "fp32", notify: Notify = quiet) -> Engine:
     """One graph, unchecked. `deploy.loading` opens and checks a bundle's, and is what knows `auto`."""
-    if name not in ("auto", *ENGINES):
+    if name not in ENGINES:
         raise InputError(unknown("engine", name, ("auto", *ENGINES)))
     try:
         if name == "tensorrt":

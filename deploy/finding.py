@@ -10,3 +10,7 @@ class Finding(Schema):
     joint: str | None = None
     sensor: str | None = None
     size: float | None = None
+
+
+def problem(kind: str, detail: str, fix: str = "") -> Finding:
+    return Finding(kind=kind, detail=detail, fix=fix)

@@ -7,7 +7,6 @@ from deploy.engine import Notify, quiet
 from deploy.loading import try_load
 from deploy.parity import Check, failures, holds
 from deploy.recording import read_recording
-from deploy.reference import check_engines as check_engines
 from deploy.replay import check_recording
 
 

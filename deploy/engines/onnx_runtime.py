@@ -1,5 +1,6 @@
 """ONNX Runtime on the CPU and on CUDA, with each of its silent fallbacks switched off."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -35,12 +36,7 @@ class CpuEngine:
 
 class CudaEngine:
     def __init__(self, graph: bytes) -> None:
-        ort = require_onnxruntime()
-        if CUDA not in ort.get_available_providers():
-            raise Absent(
-                f"ONNX Runtime {ort.__version__} is a build without CUDA. Replace it with onnxruntime-gpu: "
-                "`driftgate doctor` prints the steps."
-            )
+        ort = require_cuda_build()
         self._gpu = Gpu()
         self.description = f"cuda (ONNX Runtime {ort.__version__}, {self._gpu.name}, CUDA graph)"
         with _loading("It needs version 1.18 or later, and the CUDA and cuDNN that it was built for."):
@@ -81,6 +77,7 @@ class BatchedGraph:
 
 
 def require_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it starts a thread that writes and uploads
     try:
         import onnxruntime
     except ImportError as error:
@@ -89,6 +86,16 @@ def require_onnxruntime() -> Any:
             "pip install '.[cpu]'"
         ) from None
     return onnxruntime
+
+
+def require_cuda_build() -> Any:
+    ort = require_onnxruntime()
+    if CUDA not in ort.get_available_providers():
+        raise Absent(
+            f"ONNX Runtime {ort.__version__} is a build without CUDA. Replace it with onnxruntime-gpu: "
+            "`driftgate doctor` prints the steps."
+        )
+    return ort
 
 
 @contextmanager

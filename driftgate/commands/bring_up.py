@@ -33,21 +33,23 @@ def doctor(
     calibration: CalibrationFile = None,
     as_json: Json = False,
 ) -> None:
-    """Check the serial adapters and the link, and print the fix for each problem. It never arms.
+    """Check the machine, its engines and the serial link, and print each fix. It never arms.
 
     Example: `driftgate doctor --port /dev/ttyUSB0`
     """
     with command(as_json) as terminal:
         from deploy.doctor import Doctor
+        from deploy.machine import Machine
         from firmware_bridge.usb import ports_present
 
-        examiner = Doctor()
-        findings = examiner.examine(port, baud, open_calibration(calibration))
-        lines = [f"Device: {examiner.device}" if examiner.device else f"Serial ports: {ports_present()}"]
+        examiner, machine = Doctor(), Machine.read()
+        findings = [*machine.findings(port), *examiner.examine(port, baud, open_calibration(calibration))]
+        device = f"Device: {examiner.device}" if examiner.device else f"Serial ports: {ports_present()}"
+        lines = [*machine.lines(), device]
         timing = examiner.timing
         if timing and timing.round_trip is not None:
             lines.append(f"Round trip: {timing.round_trip * 1e3:.1f} ms")
-        values = {
+        values = machine.values() | {
             "device": examiner.device,
             "timing": timing and timing.model_dump(),
             "counters": examiner.counters,

@@ -14,7 +14,7 @@ from deploy.engine import BatchedGraph, Floats, Precision
 from deploy.parity import Arrays, departure
 from deploy.reference import AFTER_NETWORK, MAX_DEPARTURE
 from firmware_bridge.errors import CheckFailed
-from sim_train.export.surgery import Parts, rewired
+from sim_train.export.surgery import Parts, Values, rewired
 
 _FP16_SAFE = 65504 / 4  # of the largest FP16 value, leaving room for inputs that calibration did not see
 _INT8_STEPS = 127
@@ -78,7 +78,7 @@ class _Lowering:
     def of(self, layers: Collection[int]) -> bytes:
         chosen = {self._layers[layer].name: layer for layer in layers}
         rewrite = self._as_fp16 if self._precision == "fp16" else self._as_int8
-        nodes = []
+        nodes: list[NodeProto] = []
         for node in self._parts.nodes:
             nodes += rewrite(node, chosen[node.name]) if node.name in chosen else [node]
         return self._parts.build(nodes).SerializeToString()
@@ -99,7 +99,7 @@ class _Lowering:
         by_unit = _step(np.abs(self._constants[node.input[1]]).max(1))
         nodes = []
         for source, name, step in ((node.input[0], x, self._steps[layer]), (node.input[1], weight, by_unit)):
-            grid = {f"{name}/scale": step, f"{name}/zero": np.zeros_like(step, np.int8)}
+            grid: Values = {f"{name}/scale": step, f"{name}/zero": np.zeros_like(step, np.int8)}
             self._constants |= grid
             nodes += [
                 helper.make_node("QuantizeLinear", [source, *grid], [f"{name}/int8"], axis=0),

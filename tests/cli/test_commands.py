@@ -87,6 +87,7 @@ def test_the_gates_exit_code_is_its_verdict(cli, bundle_path, tmp_path):
         ("eval {tmp}", 2, "not a run"),
         ("eval {bundle} --physics bullet", 2, "Did you mean 'pybullet'"),
         ("export {run} --out {tmp}/cut.dgate", 2, "already exists"),
+        ("export {run} --out {tmp}/new.dgate --precision fp8", 2, "Valid: fp32, fp16, int8"),
         ("verify {tmp}/cut.dgate", 2, "cut short"),
         ("verify {bundle} --engine tensort", 2, "Did you mean 'tensorrt'"),
         ("bench {bundle} --seconds nan", 2, "in seconds"),

@@ -1,12 +1,14 @@
 import io
 import random
+import tracemalloc
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from small import repack
 
-from deploy.bundle import read_bundle
+from deploy.bundle import REFERENCE, pack_arrays, read_bundle
 from deploy.verify import verify
 from firmware_bridge.errors import InputError
 
@@ -72,6 +74,35 @@ def test_a_bundle_that_unpacks_past_the_limit_is_refused_unread(tmp_path):
         archive.getinfo("policy.onnx").file_size = 1 << 30
     with pytest.raises(InputError, match="limit of 512 MiB"):
         read_bundle(tmp_path / "b.dgate")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_a_member_that_lies_about_its_size_is_not_unpacked(tmp_path, method):
+    with zipfile.ZipFile(tmp_path / "b.dgate", "w", method, compresslevel=1) as archive:
+        archive.writestr("manifest.json", bytes(16 << 20))
+        archive.getinfo("manifest.json").file_size = 100
+    tracemalloc.start()
+    with pytest.raises(InputError, match="damaged"):
+        read_bundle(tmp_path / "b.dgate")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda arrays: {},
+        lambda arrays: {name: each[:0] for name, each in arrays.items()},
+        lambda arrays: {name: each.astype(str) for name, each in arrays.items()},
+        lambda arrays: arrays | {"recorded/policy/in/noise": np.float32(0)},
+    ],
+)
+def test_reference_samples_that_prove_nothing_fail(bundle_path, change):
+    bundle = read_bundle(bundle_path)
+    files = {**bundle.files, REFERENCE: pack_arrays(change(bundle.arrays(REFERENCE)))}
+    last = verify(replace(bundle, files=files))[-1]
+    assert last.status == "fail" and "not in the reference samples" in last.detail
 
 
 def test_pickled_arrays_are_not_loaded(bundle_path, tmp_path):

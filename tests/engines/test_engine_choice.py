@@ -1,0 +1,113 @@
+"""ONNX Runtime on CUDA, `auto` and `bench`. The GPU is the stand-in."""
+
+import ctypes
+import sys
+import time
+
+import pytest
+
+from deploy.bundle import read_bundle
+from deploy.engine import require_onnxruntime
+from deploy.engines.onnx_runtime import CUDA, CpuEngine
+from deploy.loading import load
+
+
+@pytest.fixture
+def claims_cuda(driver, monkeypatch):
+    """The real ONNX Runtime, listing a provider that it cannot start. CI also runs onnxruntime-gpu so."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    ort = require_onnxruntime()
+    monkeypatch.setattr(ort, "get_available_providers", lambda: [CUDA])
+    monkeypatch.setattr(ort, "preload_dlls", lambda: None)
+    return ort
+
+
+@pytest.fixture
+def has_cuda(claims_cuda, driver, monkeypatch):
+    """Its CUDA provider is the CPU's, on the stand-in's device memory, and insists on no fallback or TF32."""
+
+    class Binding:
+        def __init__(self, real):
+            self.real = real
+            self.bind_input, self.bind_output = map(self._on_device, (real.bind_input, real.bind_output))
+
+        def _on_device(self, bind):
+            def checked(name, device, index, dtype, shape, address):
+                assert device == "cuda" and driver.on_device(
+                    ctypes.c_void_p(address), ctypes.c_size_t(4 * shape[1])
+                )
+                bind(name, "cpu", index, dtype, shape, address)
+
+            return checked
+
+    class Session(claims_cuda.InferenceSession):
+        def __init__(self, graph, options, providers, enable_fallback):
+            assert providers == [(CUDA, {"use_tf32": "0", "enable_cuda_graph": "1"})] and not enable_fallback
+            assert options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
+            super().__init__(graph, providers=["CPUExecutionProvider"])
+
+        def get_providers(self):
+            return [CUDA]
+
+        def io_binding(self):
+            return Binding(super().io_binding())
+
+        def run_with_iobinding(self, binding):
+            super().run_with_iobinding(binding.real)
+
+    monkeypatch.setattr(claims_cuda, "InferenceSession", Session)
+
+
+def test_cuda_verifies_through_pinned_and_device_memory(cli, has_cuda, bundle_path):
+    result = cli("verify", bundle_path, "--engine", "cuda")
+    assert result.code == 0 and "Stand-in 0 sm_87" in result.out
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_onnx_runtimes_own_fallback_to_the_cpu_is_an_error(cli, claims_cuda, bundle_path):
+    result = cli("verify", bundle_path, "--engine", "cuda")
+    assert result.code == 2 and "cuDNN" in result.err
+
+
+@pytest.mark.parametrize("command", ["verify", "bench", "run --port absent"])
+@pytest.mark.parametrize("engine", ["cuda", "tensorrt"])
+def test_an_absent_engine_is_an_error_and_never_a_fallback(cli, driver, bundle_path, command, engine):
+    driver.variable("devices").value = 0
+    result = cli(*command.split(), bundle_path, "--engine", engine)
+    assert result.code == 2 and result.err.count("error: ") == 1 and not result.out
+
+
+@pytest.mark.parametrize(("slow", "taken"), [("cpu", "tensorrt"), ("tensorrt", "cpu")])
+def test_auto_takes_the_faster_at_the_control_rate_and_says_why(trt, bundle_path, monkeypatch, slow, taken):
+    def ticks(policy, monitor, count, period):
+        assert period == 0.02
+        return timed(policy, monitor, count) + 1e6 * policy.description.startswith(slow)
+
+    timed, said = sys.modules["deploy.loading"].time_ticks, []
+    monkeypatch.setattr("deploy.loading.time_ticks", ticks)
+    assert load(read_bundle(bundle_path), "auto", said.append).name == taken
+    assert said[-1].startswith(f"auto took {taken}, the fastest at 50 Hz (p90: cpu ")
+    assert said[-1].endswith("; cuda is absent.")
+
+
+def test_auto_names_an_engine_that_is_wrong_or_broken(trt, untrained, monkeypatch):
+    trt.state.buildable = False
+    assert "tensorrt does not load (TensorRT" in load(untrained()).why
+    trt.state.buildable = True
+    monkeypatch.setattr("stand_in_tensorrt._Config.clear_flag", lambda *_: None)
+    loaded = load(untrained())
+    assert loaded.name == "cpu" and "tensorrt fails a check (policy equals torch" in loaded.why
+
+
+def test_bench_times_each_engine_present_both_ways(cli, trt, bundle_path, monkeypatch):
+    monkeypatch.setattr("deploy.bench._TIGHT_TICKS", 20)
+    monkeypatch.setattr(CpuEngine, "run", lambda self, run=CpuEngine.run: (run(self), time.sleep(1e-3)))
+    report = cli("bench", bundle_path, "--seconds", 0.1, "--json").json
+    cpu, tensorrt = report["engines"]
+    assert (cpu["name"], tensorrt["name"], report["passed_over"]) == (
+        "cpu",
+        "tensorrt",
+        {"cuda": "is absent"},
+    )
+    assert report["ticks"] == 5 and 1000 <= cpu["p50_us"] <= cpu["p99_us"] <= cpu["worst_us"]
+    assert cpu["tight"]["p50_us"] >= 1000 and cpu["tight_with_monitor"]["p50_us"] >= 2000
