@@ -3,21 +3,18 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.spec import IMU_KINDS, RobotSpec
-
-if TYPE_CHECKING:  # parsing a fault should not import torch
-    from sim_train.parameters import Parameters
 
 
 class FaultKind(NamedTuple):
     meaning: str
     example: str
     bounds: tuple[float, float] = (-1.0, -1.0)  # the value of a kind that takes no number is -1
-    form: Literal["number", "joint", "word", "angles"] = "number"  # of what follows the equals sign
-    plant: Literal["added", "factor", None] = None  # to the parameter of this name; else it is in the wiring
+    form: Literal["number", "joint", "pair", "word", "angles"] = "number"  # of what follows the equals sign
+    plant: Literal["added", "factor", "set", None] = None  # on the parameter of this name
     joints: Literal["joint", "driven joint", None] = None  # those of which one may be picked
     sensors: tuple[str, ...] = ()  # the kinds that it affects
 
@@ -25,11 +22,17 @@ class FaultKind(NamedTuple):
 KINDS = {
     "delay": FaultKind("added seconds", "0.08", (0, 1), plant="added"),
     "motor_strength": FaultKind("a factor", "0.5", (0, 100), plant="factor", joints="driven joint"),
+    "motor_lag": FaultKind("a time constant in seconds", "0.03", (0, 1), plant="set", joints="driven joint"),
+    "friction": FaultKind("added N m or N", "0.5", (0, 1e6), plant="added", joints="joint"),
+    "payload": FaultKind("added kg", "2", (-1e6, 1e6), plant="added"),
+    "spikes": FaultKind("a share of the samples", "0.05", (0, 1)),
+    "packet_loss": FaultKind("a share of the frames", "0.05", (0, 1)),
     "sensor_noise": FaultKind("a factor", "4", (0, 1e6), plant="factor"),
     "encoder_offset": FaultKind("added rad or m", "0.1", (-10, 10), plant="added", joints="joint"),
     "encoder_scale": FaultKind("a factor", "2", (-1e4, 1e4), joints="joint"),
     "velocity_scale": FaultKind("a factor", "0.8", (-1e4, 1e4), joints="joint"),
     "joint_sign": FaultKind("a joint's name", "knee", form="joint", joints="joint"),
+    "joint_swap": FaultKind("two joints' names", "hip,knee", form="pair", joints="joint"),
     "motor_sign": FaultKind("a joint's name", "knee", form="joint", joints="joint"),
     "imu_mount": FaultKind("roll, pitch and yaw in rad", "3.14,0,0", form="angles", sensors=IMU_KINDS),
     "imu_order": FaultKind("one word", "xyzw", form="word", sensors=("orientation",)),
@@ -44,6 +47,7 @@ class Fault:
     value: float = -1.0
     joint: str | None = None  # None is every joint
     angles: tuple[float, ...] = ()
+    other: str | None = None  # the second joint of a swap
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -51,7 +55,9 @@ class Fault:
         kind = KINDS[self.kind]
         low, high = kind.bounds
         turns = sum(abs(angle) <= math.tau for angle in self.angles)
-        if not low <= self.value <= high or not turns == len(self.angles) == 3 * (kind.form == "angles"):
+        paired = self.other not in (None, "", self.joint)
+        shaped = turns == len(self.angles) == 3 * (kind.form == "angles") and paired == (kind.form == "pair")
+        if not low <= self.value <= high or not shaped:
             span = f", from {low:g} to {high:g}" if kind.form == "number" else ""
             raise InputError(
                 f"The fault {self.kind} takes {kind.meaning}{span}, such as {self.kind}={kind.example}."
@@ -65,14 +71,24 @@ class Fault:
         kind = KINDS[self.kind]
         if kind.form == "number":
             return f"{self.kind}{'' if self.joint is None else ':' + self.joint}={self.value:g}"
-        return f"{self.kind}={self.joint or ','.join(f'{each:g}' for each in self.angles) or kind.example}"
+        return f"{self.kind}={self.where or ','.join(f'{each:g}' for each in self.angles) or kind.example}"
 
-    def columns(self, names: list[str], noun: str) -> int | slice:
-        if self.joint is None:
-            return slice(None)
-        if self.joint not in names:
-            raise InputError(f"The fault {self}: " + unknown(noun, self.joint, names))
-        return names.index(self.joint)
+    @property
+    def where(self) -> str | None:
+        return f"{self.joint},{self.other}" if self.other else self.joint
+
+    def columns(self, names: list[str], noun: str) -> list[int]:
+        picked = [name for name in (self.joint, self.other) if name is not None] or names
+        for name in picked:
+            if name not in names:
+                raise InputError(f"The fault {self}: " + unknown(noun, name, names))
+        return [names.index(name) for name in picked]
+
+    def parameter_columns(self, robot: RobotSpec) -> list[int]:
+        """Of the plant's parameter with this fault's name."""
+        if not (noun := KINDS[self.kind].joints):
+            return [0]
+        return self.columns(robot.actuated if noun == "driven joint" else list(robot.joints), noun)
 
 
 def parse_fault(text: str) -> Fault:
@@ -83,6 +99,9 @@ def parse_fault(text: str) -> Fault:
     form = KINDS[name].form if name in KINDS else "number"
     if form == "joint":
         return Fault(name, joint=rest)
+    if form == "pair":
+        first, _, second = rest.partition(",")
+        return Fault(name, joint=first.strip(), other=second.strip())
     if form == "word":
         return Fault(name, -1.0 if rest == KINDS[name].example else math.nan)
     if form == "angles":
@@ -99,14 +118,6 @@ def _number(text: str) -> float:
         return math.nan  # refused later, with what the kind takes
 
 
-def apply_faults(faults: Iterable[Fault], parameters: "Parameters", robot: RobotSpec) -> None:
-    """Those of the plant. `Wiring` takes the rest."""
-    for fault in faults:
-        kind = KINDS[fault.kind]
-        if kind.plant:
-            names = robot.actuated if kind.joints == "driven joint" else list(robot.joints)
-            values = parameters[fault.kind][:, fault.columns(names, kind.joints or "joint")]
-            if kind.plant == "added":
-                values += fault.value
-            else:
-                values *= fault.value
+def loss_share(faults: Iterable[Fault]) -> float:
+    """Of the frames, in each direction."""
+    return 1 - math.prod(1 - fault.value for fault in faults if fault.kind == "packet_loss")

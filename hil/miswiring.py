@@ -1,4 +1,4 @@
-"""Mistakes between a body and its firmware: joints reversed or wrongly scaled, and an IMU fitted anyhow.
+"""Mistakes between a body and its firmware: joints reversed, swapped or scaled, and an IMU fitted anyhow.
 
 They are held as the calibration that would undo them, and applied backwards.
 """
@@ -14,6 +14,34 @@ from firmware_bridge.messages import Floats
 from firmware_bridge.quaternions import Vector
 from firmware_bridge.spec import RobotSpec
 from hil.faults import KINDS, Fault
+
+
+def connectors(robot: RobotSpec, faults: Sequence[Fault]) -> tuple[list[int], list[int]]:
+    """The joint that each encoder channel reads, and the motor that each output drives.
+
+    A swap takes the motors along where both joints have one.
+    """
+    encoders, motors = list(range(len(robot.joints))), list(range(len(robot.actuators)))
+    for fault in faults:
+        if fault.kind == "joint_swap":
+            a, b = fault.columns(list(robot.joints), "joint")
+            encoders[a], encoders[b] = encoders[b], encoders[a]
+            if {fault.joint, fault.other} <= set(robot.actuators):
+                a, b = fault.columns(robot.actuated, "joint")
+                motors[a], motors[b] = motors[b], motors[a]
+    return encoders, motors
+
+
+def channel_maps(robot: RobotSpec, faults: Sequence[Fault]) -> tuple[Floats, Floats]:
+    """Signs and swaps as matrices. The joints' values, times one, are what the channels carry."""
+    names = list(robot.joints)
+    signs = np.ones(len(names), np.float32)
+    for fault in faults:
+        if fault.kind == "joint_sign":
+            signs[fault.columns(names, "joint")] *= -1
+    encoders, motors = connectors(robot, faults)
+    driven = [names.index(name) for name in robot.actuated]
+    return np.diag(signs)[:, encoders], np.diag(signs[driven])[:, motors]
 
 
 class Wiring:
@@ -40,10 +68,11 @@ class Wiring:
             if KINDS[fault.kind].sensors:
                 self._misfit(robot, fault)
         self._motor = motor[[names.index(name) for name in robot.actuated]]
+        self._encoders, self._motors = connectors(robot, faults)
         self._wraps = [(index, joint.wrap) for index, joint in enumerate(robot.joints.values()) if joint.wrap]
 
     def drive(self, torque: Floats) -> Floats:
-        return torque * self._motor
+        return torque[np.argsort(self._motors)] * self._motor
 
     def sense(self, sensors: dict[str, Floats]) -> dict[str, Floats]:
         position = sensors["joint_pos"] * self._position + self._zero
@@ -51,7 +80,12 @@ class Wiring:
             position[index] %= wrap
         imu = {name: self._misread(name, sensors).astype(np.float32) for name in self._sensors}
         velocity = sensors["joint_vel"] * self._velocity
-        return {**sensors, **imu, "joint_pos": position, "joint_vel": velocity}
+        return {
+            **sensors,
+            **imu,
+            "joint_pos": position[self._encoders],
+            "joint_vel": velocity[self._encoders],
+        }
 
     def _misfit(self, robot: RobotSpec, fault: Fault) -> None:
         kinds = KINDS[fault.kind].sensors

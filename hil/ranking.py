@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 
 FALSE_ALARMS = 0.02  # the share of simulated robots that score above the threshold
-_MAD_TO_STD = 1.4826
+MAD_TO_STD = 1.4826
 _TAIL, _TAIL_TO_STD = 0.01, 1 / 2.326
 
 
@@ -50,5 +50,5 @@ def _standardise(robot: Values, others: Values, floors: Values) -> Values:
     """
     low, median, high = np.quantile(others, (_TAIL, 0.5, 1 - _TAIL), axis=0)
     tail = np.where(robot < median, median - low, high - median) * _TAIL_TO_STD
-    spread = np.median(np.abs(others - median), axis=0) * _MAD_TO_STD
+    spread = np.median(np.abs(others - median), axis=0) * MAD_TO_STD
     return (robot - median) / np.maximum.reduce([spread, tail, floors])

@@ -94,6 +94,6 @@ def record_on_rig(
             safety.release()
         rig.reset(script.start)
 
-    with connect_to_rig(rig, spec, realtime) as robot:
+    with connect_to_rig(rig, rig.spec if drawn else spec, realtime) as robot:
         robot.calibrate(calibration)
         return run_episodes(bundle.digest, robot, controller, planned, reset, path, overwrite, notify)

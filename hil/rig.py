@@ -12,7 +12,9 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.host_firmware import HostFirmware
 from firmware_bridge.messages import Mode
 from firmware_bridge.qemu_firmware import QemuFirmware
-from hil.faults import Fault, apply_faults
+from firmware_bridge.spec import RobotSpec
+from hil.faults import Fault, loss_share
+from hil.faulty import apply_faults
 from hil.hand import Hand
 from hil.miswiring import Wiring
 from sim_train.physics.interface import PHYSICS
@@ -44,15 +46,16 @@ class Rig:
     ) -> None:
         if not 0 <= seed <= MAX_SEED:
             raise InputError(f"The seed must be from 0 to {MAX_SEED}, not {seed}.")
-        scene = scene.for_rig()
+        scene = scene.for_rig().model_copy(update={"probes": {}})
         self._joints, self._substeps = scene.robot.joints, scene.substeps
+        self._chance, self._loss = random.Random(seed), loss_share(faults)
         if boot_id is None:
-            boot_id = random.Random(seed).getrandbits(32)
+            boot_id = self._chance.getrandbits(32)
         physics = "pybullet" if name == QEMU else name
         self.plant = Plant(scene, physics, seed=seed)
         if drawn:
             self.plant.parameters.draw(self.plant.everyone, self.plant.generator)
-        apply_faults(faults, self.plant.parameters, scene.robot)
+        apply_faults(faults, self.plant)
         self._wiring, self.hand = Wiring(scene.robot, faults, needs), Hand(scene.robot)
         self.firmware = (
             QemuFirmware(scene.robot, f"{SIMULATED}{physics}; on a Cortex-M4 emulated by QEMU", boot_id)
@@ -66,6 +69,21 @@ class Rig:
         self.reset({})
 
     @property
+    def spec(self) -> RobotSpec:
+        """What the host should be given. A drawn robot's gains reach the firmware on the wire."""
+        robot, parameters = self.plant.scene.robot, self.plant.parameters
+        motors = {
+            name: robot.actuators[name].model_copy(
+                update={
+                    gain: getattr(robot.actuators[name], gain) * parameters[gain][0, index].item()
+                    for gain in ("kp", "kd")
+                }
+            )
+            for index, name in enumerate(robot.actuated)
+        }
+        return robot.model_copy(update={"actuators": robot.actuators | motors})
+
+    @property
     def time(self) -> float:
         return self._substep * self.timestep
 
@@ -74,11 +92,11 @@ class Rig:
         position = [start.get(name, joint.home) for name, joint in self._joints.items()]
         self.plant.reset(self.plant.everyone, torch.tensor([position]))
         self._held = True
-        self._sense()
+        self._sense(everything=True)
 
     def receive(self, received: bytes, sent_at: float | None = None) -> None:
         """Bytes that the host sent at `sent_at` on the rig's clock, or now. The robot's delay holds them."""
-        if received:
+        if received := self._surviving(received):
             substep = self._substep if sent_at is None else round(sent_at / self.timestep)
             self._in_flight.append((substep + self._delay_substeps, received))
 
@@ -94,20 +112,33 @@ class Rig:
         if self.hand.pose:
             self.hand.step(self._torque, self.timestep)
         elif not self._held:
-            self.plant.step(torch.from_numpy(self._torque)[None])
+            self.plant.step(torch.from_numpy(self._torque)[None], sense=self._reports_after(1))
         self._substep += 1
-        self._sense()
-        return self.firmware.transmit()
+        self._sense(everything=self._reports_after(0))
+        return self._surviving(self.firmware.transmit())
 
     def close(self) -> None:
         self.firmware.close()
 
-    def _sense(self) -> None:
-        truth = self.plant.truth()
-        if self.hand.pose:
-            truth |= {name: torch.tensor(values[None]).float() for name, values in self.hand.truth().items()}
-        readings = {name: values.numpy()[0] for name, values in self.plant.measure(truth).items()}
-        self._sensors = self._wiring.sense(readings)
+    def _reports_after(self, steps: int) -> bool:
+        return (self._substep + steps) % self._substeps == 0
+
+    def _surviving(self, frames: bytes) -> bytes:
+        """A frame ends in a zero, and holds no other."""
+        if not self._loss:
+            return frames
+        return b"\0".join(b"" if self._chance.random() < self._loss else each for each in frames.split(b"\0"))
+
+    def _sense(self, *, everything: bool) -> None:
+        """Between control ticks, the firmware's PD loop needs only the encoders."""
+        plant = self.plant
+        if everything or self.hand.pose:
+            posed = self.hand.truth() if self.hand.pose else {}
+            truth = plant.truth() | {name: torch.tensor(each[None]).float() for name, each in posed.items()}
+            self._readings = plant.measure(truth)
+        else:
+            self._readings |= plant.measure_joints(plant.position, plant.velocity)
+        self._sensors = self._wiring.sense({name: each.numpy()[0] for name, each in self._readings.items()})
         self._tick()
 
     def _tick(self) -> None:

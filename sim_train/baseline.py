@@ -1,15 +1,16 @@
 """The simulated baseline: many robots, one draw of the uncertainty each, all on the same episodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from deploy.bundle import pack_arrays
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
-from sim_train.env import Env
+from sim_train.env import Env, Starts
 from sim_train.losses import measure, watching
 from sim_train.plant import Plant
 from sim_train.seeds import stream
@@ -39,12 +40,21 @@ class Baseline:
         )
         return Baseline(values, curves, self.advantage_scale, self.span)
 
-    def pack(self) -> bytes:
+    def beside(self, other: "Baseline") -> "Baseline":
+        """The same robots, on both sets of episodes."""
+        values, curves = (
+            {name: np.concatenate([each, theirs[name]], axis=1) for name, each in ours.items()}
+            for ours, theirs in ((self.values, other.values), (self.curves, other.curves))
+        )
+        return Baseline(values, curves, self.advantage_scale, self.span)
+
+    def arrays(self) -> dict[str, Floats]:
         arrays = {f"value/{name}": each for name, each in self.values.items()}
         arrays |= {f"curve/{name}": _coarse(each) for name, each in self.curves.items()}
-        return pack_arrays(
-            arrays | {"advantage_scale": np.array(self.advantage_scale), "span": np.array(self.span)}
-        )
+        return arrays | {"advantage_scale": np.array(self.advantage_scale), "span": np.array(self.span)}
+
+    def pack(self) -> bytes:
+        return pack_arrays(self.arrays())
 
     @staticmethod
     def of_arrays(arrays: Mapping[str, Floats]) -> "Baseline":
@@ -56,30 +66,51 @@ class Baseline:
         return Baseline(values, curves, (mean, std), int(arrays["span"]))
 
 
+def stack_episodes(arrays: Sequence[Floats], ticks: int) -> Tensor:
+    """(ticks, episodes, width). A short episode repeats its last row, so that the inputs stay valid."""
+    return torch.from_numpy(
+        np.stack([each[np.arange(ticks).clip(max=len(each) - 1)] for each in arrays], axis=1)
+    )
+
+
 def _coarse(curves: Floats) -> Floats:
     """Curves are only plotted, and with 7 bits of mantissa they compress to a third."""
     return torch.tensor(curves).bfloat16().float().numpy()
 
 
 def simulate_baseline(
-    subject: Subject, episodes: Sequence[ScriptedEpisode], *, explore: bool = False
+    subject: Subject,
+    episodes: Sequence[ScriptedEpisode],
+    *,
+    explore: bool = False,
+    steering: Sequence[Floats] | None = None,
+    robots: int = ROBOTS,
+    make_env: Callable[[Plant, Starts], Env] = lambda plant, starts: Env(plant, None, starts, redraw=False),
+    like: Baseline | None = None,
 ) -> Baseline:
-    """The same arguments always give the same baseline. Like a rig, it knows only what the monitor says."""
+    """The same arguments always give the same baseline. Like a rig, it knows only what the monitor says.
+
+    `steering` holds each episode's goal at every reading, where that changes. `like` is a baseline whose
+    scales of time and advantage this one must share.
+    """
     (monitor, monitor_contract), contract = subject.monitoring(), subject.contract
     scene, traces = subject.scene.for_rig(), []
+    span = like.span if like else max(episode.steps for episode in episodes)
     for first in range(0, len(episodes), _EPISODES_AT_ONCE):
         some = episodes[first : first + _EPISODES_AT_ONCE]
-        plant = Plant(scene, "mujoco", ROBOTS * len(some), stream(first, "baseline noise"))
+        plant = Plant(scene, "mujoco", robots * len(some), stream(first, "baseline noise"))
         plant.parameters.draw(plant.everyone, torch.Generator().manual_seed(stream(0, "baseline robots")))
-        plant.parameters.values.copy_(plant.parameters.values[:ROBOTS].repeat(len(some), 1))
-        starts = ScriptedStarts(scene, [episode for episode in some for _ in range(ROBOTS)])
-        env = Env(plant, None, starts, redraw=False)
+        plant.parameters.values.copy_(plant.parameters.values[:robots].repeat(len(some), 1))
+        env = make_env(plant, ScriptedStarts(scene, [each for each in some for _ in range(robots)]))
+        if steering:
+            env.steering = stack_episodes(steering[first : first + len(some)], span + 1).repeat_interleave(
+                robots, dim=1
+            )
         traces.append(run_episodes(env, subject.policy, contract, watching(monitor), explore=explore))
-    span = max(episode.steps for episode in episodes)
-    measures = measure(join(traces), contract, monitor_contract, span)
+    measures = measure(join(traces), contract, monitor_contract, span, like.advantage_scale if like else None)
     values, curves = (
         {
-            name: each.reshape(len(episodes), ROBOTS, *each.shape[1:]).swapaxes(0, 1)
+            name: each.reshape(len(episodes), robots, *each.shape[1:]).swapaxes(0, 1)
             for name, each in part.items()
         }
         for part in (measures.values, measures.curves)

@@ -19,7 +19,8 @@ class Drive:
         self._limit = torch.tensor([motor.torque_limit for motor in motors])
         self._by_position = torch.tensor([motor.mode == "position" for motor in motors])
         self._rows = torch.arange(plant.count)
-        depth = math.ceil(robot.uncertainty.delay[1] * robot.rate) + 1
+        longest = max(robot.uncertainty.delay[1], round(float(plant.parameters["delay"].max()), 6))
+        depth = math.ceil(longest * robot.rate) + 1
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
         self.hold = torch.zeros(plant.count, len(motors))  # the command while the gains ramp
@@ -42,10 +43,14 @@ class Drive:
         """Run one control period. `ramp` is (physics steps, robots, 1): the output's share."""
         plant = self._plant
         self._sent.copy_(torch.cat([command[None], self._sent[:-1]]))
-        drive = self._sent[self._age, self._rows] * self._gain - self._kp * self._zero
+        pull = self.pull(self._sent[self._age, self._rows])
         for substep in range(self._substeps):
-            position, velocity = plant.driven(plant.position), plant.driven(plant.velocity)
-            torque = (drive[substep] - self._kp * position - self._kd * velocity).clamp(
-                -self._limit, self._limit
-            )
+            torque = self.torque(pull[substep], plant.driven(plant.position), plant.driven(plant.velocity))
             plant.step(torque * ramp[substep], sense=substep == self._substeps - 1)
+
+    def pull(self, commands: Tensor) -> Tensor:
+        """The part of the torque that does not depend on the joints' motion."""
+        return commands * self._gain - self._kp * self._zero
+
+    def torque(self, pull: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
+        return (pull - self._kp * position - self._kd * velocity).clamp(-self._limit, self._limit)

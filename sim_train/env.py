@@ -52,6 +52,7 @@ class Env:
         self._done = plant.everyone.clone()
         self._goal = torch.zeros(self.count, len(scene.goals))
         self._command = self.neutral.repeat(self.count, 1)
+        self.steering: Tensor | None = None  # (ticks, robots, goals), for goals that change in an episode
 
     def start(self) -> Transition:
         """Begin an episode on every robot, and run its ramp. The result holds the first reading."""
@@ -73,6 +74,8 @@ class Env:
 
         truth = plant.truth()
         signals = plant.measure(truth) | {TRUE + name: value for name, value in truth.items()}
+        if self.steering is not None:
+            self._goal = self.steering[self.tick.clamp(0, len(self.steering) - 1), torch.arange(self.count)]
         signals["goal"] = self._goal.clone()
         signals["time"] = self.tick[:, None] * scene.robot.period
         signals["previous_command"] = torch.where(live[:, None], self._command, self.neutral)

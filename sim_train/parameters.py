@@ -31,8 +31,11 @@ class Parameters:
         self.values = ((self._low + self._high) / 2).repeat(count, 1)
         views = self.values.split([len(rows) for rows in table.values()], dim=1)
         self._views = dict(zip(table, views, strict=True))
+        self._centres = {name: sum(rows[0]) / 2 for name, rows in table.items()}
         self._per_kilogram = torch.zeros(model.mj.nbody - 1)
         self._per_kilogram[model.loaded_body - 1] = 1 / max(model.mj.body_mass[model.loaded_body], 1e-6)
+        self._nominal_friction = torch.tensor(model.mj.dof_frictionloss[model.dof_index].tolist())
+        self.added_friction = torch.zeros(count, joints)  # N m; never drawn
         self._summary = _summary(list(table.values()))
 
     def __getitem__(self, name: str) -> Tensor:
@@ -50,9 +53,17 @@ class Parameters:
         else:
             self.values.copy_(torch.where(chosen[:, None], fresh, self.values))
 
+    def centre(self, name: str, columns: list[int]) -> None:
+        """Make these columns nominal again."""
+        self[name][:, columns] = self._centres[name]
+
     def mass_factors(self) -> Tensor:
         """Each body's factor on its mass and inertia, with the payload."""
         return self["mass"] + self["payload"] * self._per_kilogram
+
+    def dry_friction(self) -> Tensor:
+        """Each joint's, in N m."""
+        return self._nominal_friction * self["friction"] + self.added_friction
 
     def summary(self) -> Tensor:
         """What the training critic is told of each robot."""

@@ -41,10 +41,15 @@ class Plant:
         self._no_load_speed = torch.tensor([motor.no_load_speed or math.inf for motor in motors])
         self._has_speed_limit = any(motor.no_load_speed for motor in motors)
         self.torque = torch.zeros(count, len(motors))  # N m, as delivered
-        self._follow = torch.ones_like(self.torque)
+        self.follow = torch.ones_like(self.torque)  # the share of its way that the torque goes in a step
         self._droop = torch.zeros_like(self.torque)
         peaks = [name for name, probe in scene.probes.items() if probe.kind == "peak_force"]
         self._peaks = {name: torch.zeros(count, 1) for name in peaks}  # since the last `truth`
+        self.spikes: dict[str, tuple[Tensor | float, Tensor | float]] = {  # share and size
+            name: (each.spike_share, each.spike_size)
+            for name, each in robot.sensors.items()
+            if each.spike_share
+        }
         self.position, self.velocity = self.home.repeat(count, 1), torch.zeros(count, len(joints))
         self.reset(self.everyone, self.position)
 
@@ -52,25 +57,29 @@ class Plant:
         self, chosen: Tensor, position: Tensor, velocity: Tensor | None = None, sense: bool = True
     ) -> None:
         """Apply `parameters` to the chosen robots, and place their joints."""
-        self.physics.configure(chosen, self.parameters)
+        self.configure(chosen)
         self.physics.place(
             chosen, position, torch.zeros_like(position) if velocity is None else velocity, sense
         )
         self.torque.masked_fill_(chosen[:, None], 0.0)
-        self._follow.copy_(-torch.expm1(-self.timestep / self.parameters["motor_lag"]))
+        self.read_joints()
+
+    def configure(self, chosen: Tensor) -> None:
+        """Apply `parameters` alone."""
+        self.physics.configure(chosen, self.parameters)
+        self.follow.copy_(-torch.expm1(-self.timestep / self.parameters["motor_lag"]))
         self._droop.copy_(self._limit / (self._no_load_speed * self.parameters["motor_speed"]))
-        self._read_joints()
 
     def step(self, torque: Tensor, sense: bool = True) -> None:
         """Ask the motors for `torque` during one physics step."""
         if self._has_speed_limit:
             back = self.driven(self.velocity) * self._droop
             torque = torque.clamp((-self._limit - back).clamp(max=0), (self._limit - back).clamp(min=0))
-        self.torque.lerp_(torque * self.parameters["motor_strength"], self._follow)
+        self.torque.lerp_(torque * self.parameters["motor_strength"], self.follow)
         self.physics.step(self.torque, sense)
         for name, peak in self._peaks.items():
             peak.clamp_(min=self.physics.sensors()[name].norm(dim=1, keepdim=True))
-        self._read_joints()
+        self.read_joints()
 
     def driven(self, values: Tensor) -> Tensor:
         """The actuated joints' columns."""
@@ -78,7 +87,7 @@ class Plant:
 
     def push(self, joints: Tensor, base: Tensor) -> None:
         self.physics.push(joints, base)
-        self._read_joints()
+        self.read_joints()
 
     def truth(self) -> dict[str, Tensor]:
         """What perfect sensors would read, and the probes."""
@@ -93,28 +102,35 @@ class Plant:
 
     def measure(self, truth: dict[str, Tensor]) -> dict[str, Tensor]:
         """What the robot's own sensors read."""
-        level = self.parameters["sensor_noise"]
-        jitter = self._normal(2, *self.position.shape) * self._noise * level
-        position = truth["joint_pos"] + self.parameters["encoder_offset"] + jitter[0]
-        counted = torch.round(position / self._resolution) * self._resolution
-        readings = {
-            "joint_pos": torch.where(self._resolution > 0, counted, position),
-            "joint_vel": truth["joint_vel"] + jitter[1],
-        }
+        readings = self.measure_joints(truth["joint_pos"], truth["joint_vel"])
         for name, sensor in self.scene.robot.sensors.items():
-            error = self._normal(self.count, 3) * (sensor.noise * level) + self.parameters[f"bias:{name}"]
-            if sensor.spike_share:
-                hit = torch.rand(self.count, 1, generator=self.generator) < sensor.spike_share
-                error += hit * self._normal(self.count, 3).sign() * sensor.spike_size
+            noise = self._normal(self.count, 3) * (sensor.noise * self.parameters["sensor_noise"])
+            error = self._spiked(name, noise + self.parameters[f"bias:{name}"])
             readings[name] = (
                 perturb(truth[name], error) if sensor.kind == "orientation" else truth[name] + error
             )
         return readings
 
+    def measure_joints(self, position: Tensor, velocity: Tensor) -> dict[str, Tensor]:
+        jitter = self._normal(2, *position.shape) * self._noise * self.parameters["sensor_noise"]
+        position = position + self.parameters["encoder_offset"] + jitter[0]
+        counted = torch.round(position / self._resolution) * self._resolution
+        return {
+            "joint_pos": torch.where(self._resolution > 0, counted, position),
+            "joint_vel": self._spiked("joint_vel", velocity + jitter[1]),
+        }
+
+    def _spiked(self, name: str, values: Tensor) -> Tensor:
+        if name not in self.spikes:
+            return values
+        share, size = self.spikes[name]
+        hit = torch.rand(self.count, 1, generator=self.generator) < share
+        return values + hit * self._normal(*values.shape).sign() * size
+
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator)
 
-    def _read_joints(self) -> None:
+    def read_joints(self) -> None:
         position, velocity = self.physics.joints()
         self.position.copy_(position)
         self.velocity.copy_(velocity)

@@ -31,12 +31,10 @@ class Bullet(Physics):
         }
 
     def configure(self, chosen: Tensor, parameters: Parameters) -> None:
-        masses = parameters.mass_factors().numpy()
+        masses, friction = parameters.mass_factors().numpy(), parameters.dry_friction().numpy()
+        damping, contact = parameters["damping"].numpy(), parameters["contact_friction"].numpy()
         for row in np.flatnonzero(chosen.numpy()):
-            friction, damping = (parameters[name].numpy()[row] for name in ("friction", "damping"))
-            self._worlds[row].configure(
-                masses[row], friction, damping, float(parameters["contact_friction"][row])
-            )
+            self._worlds[row].configure(masses[row], friction[row], damping[row], contact[row].item())
 
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         for row in np.flatnonzero(chosen.numpy()):

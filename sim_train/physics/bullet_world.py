@@ -88,7 +88,7 @@ class World:
             pb.changeDynamics(self.robot, self.links[body], **settings, **self.on)
         self._damping, dry = mj.dof_damping[self._dofs], mj.dof_frictionloss[self._dofs]
         self._damping[self._listed] *= damping
-        dry[self._listed] *= friction
+        dry[self._listed] = friction
         # A velocity motor held at zero with a bounded force is dry friction, and replaces the default motor.
         pb.setJointMotorControlArray(
             self.robot, self._motors, pb.VELOCITY_CONTROL, forces=list(dry / self._gears), **self.on

@@ -66,13 +66,18 @@ def standing_height(robot: RobotSpec, mjcf: str) -> float:
     return float(model.home[2]) - START_CLEARANCE
 
 
+def floor_pairs(mj: mujoco.MjModel) -> list[tuple[int, int]]:
+    """Each plane, with each of the robot's geoms that can collide."""
+    floors = np.flatnonzero(mj.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+    solids = np.flatnonzero((mj.geom_bodyid > 0) & (mj.geom_contype | mj.geom_conaffinity != 0))
+    return [(int(floor), int(solid)) for floor in floors for solid in solids]
+
+
 def _clearance(mj: mujoco.MjModel, qpos: np.ndarray) -> float:
     data = mujoco.MjData(mj)
     data.qpos = qpos
     mujoco.mj_kinematics(mj, data)
-    floors = np.flatnonzero(mj.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
-    solids = np.flatnonzero((mj.geom_bodyid > 0) & (mj.geom_contype | mj.geom_conaffinity != 0))
-    gaps = [mujoco.mj_geomDistance(mj, data, floor, solid, 1e3, None) for floor in floors for solid in solids]
+    gaps = [mujoco.mj_geomDistance(mj, data, *pair, 1e3, None) for pair in floor_pairs(mj)]
     return min(gaps, default=START_CLEARANCE)
 
 

@@ -32,8 +32,8 @@ class MujocoBatch(Physics):
         mass = parameters.mass_factors().numpy()[ids]
         expand("body_mass")[ids, 1:] = mj.body_mass[1:] * mass
         expand("body_inertia")[ids, 1:] = mj.body_inertia[1:] * mass[..., None]
-        for field, name in (("dof_frictionloss", "friction"), ("dof_damping", "damping")):
-            expand(field)[ids[:, None], dofs] = getattr(mj, field)[dofs] * parameters[name].numpy()[ids]
+        expand("dof_frictionloss")[ids[:, None], dofs] = parameters.dry_friction().numpy()[ids]
+        expand("dof_damping")[ids[:, None], dofs] = mj.dof_damping[dofs] * parameters["damping"].numpy()[ids]
         expand("geom_friction")[ids, :, 0] = (
             mj.geom_friction[:, 0] * parameters["contact_friction"].numpy()[ids]
         )
@@ -47,6 +47,11 @@ class MujocoBatch(Physics):
         self._qvel[ids[:, None], self._model.dof_index] = velocity.numpy()[ids]
         if sense and self._model.sensors:
             self.batch.forward(ids)
+
+    def restart(self, qpos: np.ndarray, qvel: np.ndarray) -> None:
+        """Every robot's whole state, in MuJoCo's layout."""
+        self.batch.reset(stage=_NOTHING)
+        self._qpos[:], self._qvel[:] = qpos, qvel
 
     def push(self, joints: Tensor, base: Tensor) -> None:
         self._qvel[:, self._model.dof_index] += joints.numpy()

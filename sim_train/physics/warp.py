@@ -66,9 +66,11 @@ class Warp(Physics):
             chosen,
             nominal["geom_friction"][:, 0] * parameters["contact_friction"],
         )
-        for field, name in (("dof_frictionloss", "friction"), ("dof_damping", "damping")):
-            factor = torch.ones_like(fields[field]).index_copy(1, self._dofs, parameters[name])
-            _put(fields[field], chosen, nominal[field] * factor)
+        for field, values in (
+            ("dof_frictionloss", parameters.dry_friction()),
+            ("dof_damping", nominal["dof_damping"][self._dofs] * parameters["damping"]),
+        ):
+            _put(fields[field], chosen, fields[field].index_copy(1, self._dofs, values))
 
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         still = torch.zeros_like(self._qvel)
