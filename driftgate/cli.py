@@ -37,8 +37,10 @@ app.add_typer(firmware_app, name="firmware")
 firmware_app.command()(firmware.new)
 firmware_app.command()(firmware.check)
 app.add_typer(hil_app, name="hil")
-hil_app.command()(hil.run)
-hil_app.command()(hil.compare)
+hil_app.command(cls=hil.ManyBaselines)(hil.run)
+hil_app.command(cls=hil.ManyBaselines)(hil.compare)
+hil_app.command()(hil.margins)
+hil_app.command()(hil.suite)
 hil_app.command()(hil.serve)
 
 

@@ -1,40 +1,37 @@
 """The baseline for a set of episodes: the bundle's own where they follow its script, or else a new one."""
 
-import hashlib
-from collections.abc import Sequence
-
-from deploy.bundle import Bundle, unpack_arrays
-from deploy.contract import ScriptedEpisode
-from firmware_bridge.errors import InputError
-from firmware_bridge.files import cache_folder, make_folder, write_atomically
+from deploy.bundle import Bundle
+from deploy.engine import Floats
+from hil.cache import cached
+from hil.evidence import Evidence
 from sim_train.baseline import BASELINE, Baseline, simulate_baseline
 from sim_train.progress import Progress
-from sim_train.run import versions
 from sim_train.subject import Subject
 
 
 def baseline_for(
-    bundle: Bundle, subject: Subject, episodes: Sequence[ScriptedEpisode], explore: bool, progress: Progress
-) -> tuple[Baseline, bool]:
-    """Also says whether it came from the bundle."""
-    script = list(bundle.script.episodes)
-    if not explore and all(episode in script for episode in episodes):
-        chosen = [script.index(episode) for episode in episodes]
-        if len(set(chosen)) == len(chosen):
-            return Baseline.of_arrays(bundle.arrays(BASELINE)).of_episodes(chosen), True
+    bundle: Bundle, subject: Subject, evidence: Evidence, progress: Progress
+) -> tuple[Baseline, int]:
+    """Also says how many of the episodes had to be simulated."""
+    stored, script = Baseline.of_arrays(bundle.arrays(BASELINE)), list(bundle.script.episodes)
+    episodes, steering = evidence.scripts, evidence.steering
+    like = (
+        stored
+        if not (evidence.explore or steering or max(each.steps for each in episodes) > stored.span)
+        else None
+    )
+    new = [each for each in episodes if not (like and each in script)]
 
-    key = hashlib.sha256(repr((episodes, explore, bundle.description, versions())).encode())
-    for name in sorted(bundle.files):
-        key.update(bundle.files[name])
-    path = cache_folder() / "baselines" / f"{key.hexdigest()}.npz"
-    try:
-        return Baseline.of_arrays(unpack_arrays(path.read_bytes(), path)), False
-    except (OSError, InputError):
-        progress("Simulating a baseline for these episodes", None, "")
-    baseline = simulate_baseline(subject, episodes, explore=explore)
-    try:
-        make_folder(path.parent)
-        write_atomically(path, baseline.pack())
-    except InputError as error:
-        progress("The baseline was not cached", None, str(error))
-    return baseline, False
+    def simulate() -> dict[str, Floats]:
+        return simulate_baseline(
+            subject, new, explore=evidence.explore, steering=steering, like=like
+        ).arrays()
+
+    if new:
+        inputs = new, evidence.explore, [each.tobytes() for each in steering or ()], like is None
+        fresh = Baseline.of_arrays(cached(bundle, "baselines", inputs, simulate, progress))
+        if not like:
+            return fresh, len(new)
+        stored = stored.beside(fresh)
+    known = script + new
+    return stored.of_episodes([known.index(each) for each in episodes]), len(new)

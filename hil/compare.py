@@ -1,145 +1,187 @@
 """The verdict: a pure function of a bundle and recordings. It never learns which fault was injected."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from deploy.bundle import Bundle
-from deploy.contract import Contract
-from deploy.engine import Floats
-from deploy.recording import RecordedEpisode
 from hil.baselines import baseline_for
-from hil.comparison import Cause, Comparison, Finding
-from hil.evidence import gather
-from hil.ranking import Ranking, rank
-from hil.replay import replay
-from hil.statistics import Statistic, statistics_of
+from hil.causes.cause import UNEXPLAINED, Cause
+from hil.causes.confirm import confirm
+from hil.causes.diagnosis import Diagnosis, diagnose
+from hil.change import Sample, find_changes
+from hil.comparison import Comparison
+from hil.coverage import rank_among
+from hil.evidence import Evidence, gather, gather_approved
+from hil.recompute import recompute
+from hil.statistics import statistics_of
 from sim_train.baseline import Baseline
 from sim_train.losses import Measures, measure
 from sim_train.progress import Progress, silent
 from sim_train.subject import Subject
 
 MIN_EPISODES = 2  # a pass needs this many whole episodes' worth of steps; drift can show in fewer
-_SMALLEST_ADDED_DELAY = 0.005  # s
-_UNEXPLAINED = Cause(
-    "unexplained", evidence="The link's delay is as trained. Check the motors and the sensors."
-)
+_FEWER_SUCCESSES = 0.15  # than the simulated robots' median, for a regression
+_NO_CAUSE = Cause(UNEXPLAINED, evidence="The link, the sensors and the fitted dynamics show nothing amiss.")
 
 
-def compare(bundle: Bundle, recordings: Sequence[Path], progress: Progress = silent) -> Comparison:
-    """Is the recorded robot one that training covered?"""
-    evidence, contract = gather(bundle, recordings), bundle.contract
-    empty = Comparison("inconclusive", "", bundle.description.task, evidence.realness, evidence.notes)
+def compare(
+    bundle: Bundle, recordings: Sequence[Path], progress: Progress = silent, *, baseline: Sequence[Path] = ()
+) -> Comparison:
+    """Is this robot one that training covered? Or, given approved recordings, has it changed since?"""
+    evidence, task = gather(bundle, recordings), bundle.description.task
+    approved = gather_approved(bundle, baseline) if baseline else None
     if evidence.rig_fault:
-        return replace(Comparison.of_rig_fault(empty.task, evidence.rig_fault), realness=evidence.realness)
-    if not evidence.episodes:
-        return replace(empty, summary=f"There is no episode to judge. Record at least {MIN_EPISODES}.")
+        return replace(Comparison.of_rig_fault(task, evidence.rig_fault), realness=evidence.realness)
+    unjudged = Comparison("inconclusive", "", task, evidence.realness, evidence.notes)
+    if not (evidence.episodes or evidence.stillborn):
+        return _too_little(unjudged, _seconds_short(bundle, evidence), "There is no episode to judge.")
 
     subject = Subject.of_bundle(bundle)
-    baseline, stored = baseline_for(bundle, subject, evidence.scripts, evidence.explore, progress)
-    if not stored:
-        evidence.notes.append(
-            "The bundle's baseline is for other episodes, so a new one was simulated for these."
+    progress("Replaying the recording", None, "")
+    diagnosis = _diagnose(subject, evidence)
+    causes = [
+        Cause(UNEXPLAINED, evidence=f"The robot did not act as this bundle does ({each}).")
+        for each in evidence.mismatches[:1]
+    ]
+    judged = replace(
+        unjudged,
+        diagnosis=diagnosis,
+        causes=causes + diagnosis.causes(),
+        notes=evidence.notes + diagnosis.notes,
+    )
+    if not evidence.episodes:
+        summary = (
+            "The robot read outside its limits, so the firmware stopped every episode before its first step."
+        )
+        judged = replace(judged, covered=False, regression=True, success_rate=0.0)
+        return _drift(judged, summary)
+
+    simulated, fresh = baseline_for(bundle, subject, evidence, progress)
+    if fresh:
+        judged.notes.append(
+            f"The bundle's baseline lacks {fresh} of these episodes, so one was simulated for these."
+        )
+    if left_out := bundle.monitor.left_out:
+        judged.notes.append(
+            f"The robot cannot measure these, so both sides leave them out: {', '.join(left_out)}."
         )
     progress("Judging", None, "")
-    trace = replay(evidence.episodes, evidence.lengths, contract, subject.policy, subject.monitoring()[0])
-    rig = measure(trace, contract, bundle.monitor, baseline.span, baseline.advantage_scale)
-    findings, ranking = _rank(statistics_of(bundle.monitor), rig, baseline)
-    whole = rig.values["success"][evidence.whole]
+    rig = _measure(subject, evidence, simulated)
+    judged = _against_training(judged, subject, evidence, rig, simulated)
+    if approved:
+        progress("Replaying the approved run", None, "")
+        judged = _against_approved(judged, subject, (evidence, approved), rig, simulated)
+    short = max(_seconds_short(bundle, each) for each in (evidence, approved or evidence))
+    if judged.verdict == "pass" and short:
+        which = " of both runs" if approved else ""
+        return _too_little(judged, short, f"No drift shows yet, but there is too little{which} to pass on.")
+    return judged
+
+
+def _against_training(
+    judged: Comparison, subject: Subject, evidence: Evidence, rig: Measures, simulated: Baseline
+) -> Comparison:
+    findings, ranking = rank_among(statistics_of(subject.monitoring()[1]), rig, simulated)
+    ended = [*rig.values["success"][evidence.whole].tolist(), *[0.0] * len(evidence.stillborn)]
+    success, (low, typical, _) = findings["success"], findings["success"].band
     judged = replace(
-        empty,
-        episodes=len(evidence.episodes),
-        success_rate=float(whole.astype(float).mean()) if len(whole) else None,
+        judged,
+        covered=not (ranking.outside.any() or judged.causes or evidence.stillborn),
+        episodes=len(evidence.episodes) + len(evidence.stillborn),
+        success_rate=sum(ended) / len(ended) if ended else None,
         findings=findings,
+        causes=confirm(judged.causes, subject, evidence, findings, rig, simulated),
         score=ranking.score,
         threshold=ranking.threshold,
-        baseline_robots=baseline.robots,
-        curve_seconds=baseline.span * contract.robot.period,
+        baseline_robots=simulated.robots,
+        curve_seconds=simulated.span * evidence.robot.period,
     )
-
-    outcome = (
-        f"{whole.sum():.0f} of {len(whole)} episodes succeeded" if len(whole) else "no episode ran to its end"
-    )
-    late = _late_commands(evidence.episodes, contract)
+    outcome = f"{sum(ended):.0f} of {len(ended)} episodes succeeded" if ended else "no episode ran to its end"
+    if judged.covered:
+        summary = f"This robot behaves like the {simulated.robots} simulated ones, and {outcome}."
+        return replace(judged, verdict="pass", summary=summary)
+    harmed = bool(evidence.stillborn) or success.rig < min(low, typical - _FEWER_SUCCESSES)
     if ranking.outside.any():
-        summary = f"This robot does not behave as the simulated ones do: {_worst(findings)}, and {outcome}."
-        return replace(judged, verdict="drift", summary=summary, causes=[late or _UNEXPLAINED])
-    if late:
+        worst = max(findings.values(), key=lambda each: abs(each.score))
+        summary = f"This robot does not behave as the simulated ones do: {worst.sentence}, and {outcome}."
+    else:
         summary = (
-            "This robot's commands arrive later than training covered, though its losses are as simulated."
+            f"This robot is outside what training covered, though its losses are as simulated, and {outcome}."
         )
-        return replace(judged, verdict="drift", summary=summary, causes=[late])
-    needed = MIN_EPISODES * bundle.script.episodes[0].steps - sum(each.steps for each in evidence.scripts)
-    if needed > 0:
-        more = needed * contract.robot.period
-        return replace(
-            judged,
-            summary=f"No drift shows yet, but there is too little to pass on. Record {more:.3g} s more.",
-        )
+    return _drift(replace(judged, regression=harmed), summary)
+
+
+def _against_approved(
+    judged: Comparison, subject: Subject, runs: tuple[Evidence, Evidence], rig: Measures, simulated: Baseline
+) -> Comparison:
+    (evidence, approved), statistics = runs, statistics_of(subject.monitoring()[1])
+    if approved.other_policy or approved.explore != evidence.explore:
+        statistics = {name: each for name, each in statistics.items() if each.physical}
+        judged.notes.append("The approved run had another policy, so only physical results are compared.")
+    samples = (
+        Sample(measures.values, [each.script for each in run.episodes])
+        for run, measures in ((evidence, rig), (approved, _measure(subject, approved, simulated)))
+    )
+    changes = find_changes(statistics, *samples)
+    # A new policy is meant to differ, so only a change for the worse counts against it.
+    counted = [each for each in changes.values() if each.worse or not approved.other_policy]
+    assert judged.diagnosis
+    causes = judged.diagnosis.causes(_diagnose(subject, approved))
+    causes = [
+        replace(each, confirmed=next((old.confirmed for old in judged.causes if old.is_like(each)), None))
+        for each in causes
+    ]
+    if not judged.covered:
+        judged.notes.append(f"Against simulation it is drift. {judged.summary}")
+    changed = sorted(
+        (each for each in counted if each.changed), key=lambda each: (not each.harms, -abs(each.score))
+    )
+    stopped = len(evidence.stillborn) > len(approved.stillborn)
+    judged = replace(
+        judged, changes=changes, causes=causes, regression=stopped or any(each.harms for each in changed)
+    )
+    if changed or causes or stopped or evidence.mismatches:
+        what = changed[0].sentence if changed else "its results are as they were"
+        if approved.other_policy and not causes:
+            judged = replace(
+                judged, causes=[Cause(UNEXPLAINED, evidence="The robot is as it was, and the policy is new.")]
+            )
+        return _drift(judged, f"This run differs from the approved one: {what}.")
+    if unsettled := [each for each in counted if each.episodes_needed]:
+        first = min(unsettled, key=lambda each: each.episodes_needed)
+        seconds = max(1, first.episodes_needed - len(evidence.episodes)) * subject.scene.episode
+        return _too_little(judged, seconds, f"It may have changed, or it may be chance: {first.sentence}.")
     summary = (
-        f"This robot behaves like the {baseline.robots} simulated ones that training covers, and {outcome}."
+        "This policy does no worse than the approved one."
+        if approved.other_policy
+        else "This run is like the approved one."
     )
     return replace(judged, verdict="pass", summary=summary)
 
 
-def _rank(
-    statistics: dict[str, Statistic], rig: Measures, baseline: Baseline
-) -> tuple[dict[str, Finding], Ranking]:
-    ours = {name: each.pool(rig.values[name]) for name, each in statistics.items()}
-    theirs = {name: each.pool(baseline.values[name]) for name, each in statistics.items()}
-    floors = {name: each.floor(float(np.median(theirs[name]))) for name, each in statistics.items()}
-    floors["success"] = 0.4 / len(
-        rig.values["success"]
-    )  # one failure is no proof, even if the baseline has none
-    ranking = rank(
-        np.array([each.scaled(ours[name]) for name, each in statistics.items()]),
-        np.array([each.scaled(theirs[name]) for name, each in statistics.items()]).T,
-        np.array(list(floors.values())),
+def _diagnose(subject: Subject, evidence: Evidence) -> Diagnosis:
+    scene = subject.scene.model_copy(update={"robot": evidence.robot})
+    return diagnose(scene, evidence.episodes or evidence.stillborn, evidence.counters)
+
+
+def _measure(subject: Subject, evidence: Evidence, simulated: Baseline) -> Measures:
+    monitor, monitor_contract = subject.monitoring()
+    trace = recompute(evidence.episodes, evidence.lengths, subject.contract, subject.policy, monitor)
+    return measure(trace, subject.contract, monitor_contract, simulated.span, simulated.advantage_scale)
+
+
+def _drift(judged: Comparison, summary: str) -> Comparison:
+    harm = " The task has regressed." if judged.regression else " It does the task no harm yet."
+    return replace(judged, verdict="drift", summary=summary + harm, causes=judged.causes or [_NO_CAUSE])
+
+
+def _too_little(judged: Comparison, seconds: float, why: str) -> Comparison:
+    return replace(
+        judged, verdict="inconclusive", summary=f"{why} Record {seconds:.3g} s more.", seconds_needed=seconds
     )
-    findings = {}
-    for (name, statistic), score, outside in zip(
-        statistics.items(), ranking.scores, ranking.outside, strict=True
-    ):
-        low, median, high = np.quantile(theirs[name], (0.025, 0.5, 0.975)).tolist()
-        finding = Finding(
-            statistic, float(ours[name]), theirs[name], (low, median, high), float(score), bool(outside)
-        )
-        if name in rig.curves:
-            curves = _over_episodes(rig.curves[name]), _over_episodes(baseline.curves[name])
-            finding = replace(finding, rig_curve=curves[0], simulated_curves=curves[1])
-        findings[name] = finding
-    return findings, ranking
 
 
-def _over_episodes(curves: Floats) -> Floats:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # NaN is right where every episode had ended
-        return np.nanmean(curves, axis=-2)
-
-
-def _worst(findings: dict[str, Finding]) -> str:
-    finding = max(findings.values(), key=lambda each: abs(each.score))
-    statistic, typical = finding.statistic, finding.band[1]
-    name = statistic.label if statistic.label[1:2].isupper() else statistic.label.lower()
-    if statistic.ratio and typical > 1e-9:
-        return f"its {name} is {finding.rig / typical:,.1f} times theirs"
-    if statistic.share:
-        return f"its {name} is {finding.rig:.0%} against their {typical:.0%}"
-    return f"its {name} is {finding.rig:.3g} {statistic.unit}".rstrip() + f" against their {typical:.3g}"
-
-
-def _late_commands(episodes: Sequence[RecordedEpisode], contract: Contract) -> Cause | None:
-    """The firmware times the loop itself, so a delay is named from measurement."""
-    delays = np.concatenate([episode.delay for episode in episodes])
-    low, high = contract.robot.uncertainty.delay
-    if np.isfinite(delays).any() and (measured := float(np.nanmedian(delays))) > high + _SMALLEST_ADDED_DELAY:
-        evidence = (
-            f"Commands took effect {measured * 1e3:.0f} ms after their readings, and training covered "
-            f"{low * 1e3:.0f} to {high * 1e3:.0f} ms. Shorten the link's delay, "
-            "or widen uncertainty.delay and train again."
-        )
-        return Cause("delay", round(measured - (low + high) / 2, 6), evidence=evidence)
-    return None
+def _seconds_short(bundle: Bundle, evidence: Evidence) -> float:
+    steps = MIN_EPISODES * bundle.script.episodes[0].steps - sum(each.steps for each in evidence.scripts)
+    return max(0, steps) * evidence.robot.period

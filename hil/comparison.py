@@ -3,35 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from deploy.engine import Floats
 from deploy.robot import Realness
-from hil.ranking import Values
-from hil.statistics import Statistic
+from hil.causes.cause import Cause
+from hil.causes.diagnosis import Diagnosis
+from hil.change import Change
+from hil.coverage import Finding
+from hil.margins import Margin
 
 Verdict = Literal["pass", "drift", "rig_fault", "inconclusive"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "drift": 1, "rig_fault": 3, "inconclusive": 4}
 
-
-@dataclass(frozen=True)
-class Finding:
-    """One statistic of the rig, against the simulated robots."""
-
-    statistic: Statistic
-    rig: float
-    simulated: Values  # one a robot
-    band: tuple[float, float, float]  # their 2.5th, 50th and 97.5th percentiles
-    score: float
-    outside: bool
-    rig_curve: Floats | None = None  # over the episode
-    simulated_curves: Floats | None = None  # (robots, points)
-
-
-@dataclass(frozen=True)
-class Cause:
-    kind: str
-    size: float | None = None
-    joint: str | None = None
-    evidence: str = ""
+_PLAIN = (
+    *("verdict", "summary", "task", "regression", "covered", "episodes", "success_rate"),
+    *("score", "threshold", "baseline_robots", "seconds_needed", "notes"),
+)
 
 
 @dataclass(frozen=True)
@@ -41,10 +26,16 @@ class Comparison:
     task: str
     realness: list[Realness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    regression: bool = False  # the task goes worse; other drift does no harm yet
+    covered: bool | None = None  # by training, which is the verdict unless there is an approved run
     episodes: int = 0
     success_rate: float | None = None  # of the episodes that ran to their end
+    seconds_needed: float = 0.0  # of further recording, when inconclusive
     findings: dict[str, Finding] = field(default_factory=dict)
+    changes: dict[str, Change] = field(default_factory=dict)  # since the approved run
     causes: list[Cause] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    margins: list[Margin] = field(default_factory=list)
     score: float | None = None
     threshold: float | None = None
     baseline_robots: int = 0
@@ -58,30 +49,32 @@ class Comparison:
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
 
+    def parts_at(self, finding: Finding) -> float | None:
+        """Seconds into the episode."""
+        return None if finding.parts_at is None else finding.parts_at * self.curve_seconds
+
     def as_json(self) -> dict[str, Any]:
-        names = (
-            "verdict",
-            "summary",
-            "task",
-            "episodes",
-            "success_rate",
-            "score",
-            "threshold",
-            "baseline_robots",
-        )
         statistics = {
             name.removeprefix("result/"): {
                 "rig": finding.rig,
                 "simulated": dict(zip(("low", "median", "high"), finding.band, strict=True)),
                 "score": finding.score,
                 "outside": finding.outside,
+                "parts_at": self.parts_at(finding),
             }
             for name, finding in self.findings.items()
         }
-        return {name: getattr(self, name) for name in names} | {
+        changes = {
+            name.removeprefix("result/"): {
+                key: value for key, value in vars(each).items() if key != "statistic"
+            }
+            for name, each in self.changes.items()
+        }
+        return {name: getattr(self, name) for name in _PLAIN} | {
             "metrics": {name: each["rig"] for name, each in statistics.items()},
             "statistics": statistics,
-            "causes": [vars(cause) for cause in self.causes],
+            "changes": changes,
+            "causes": [each.as_json() for each in self.causes],
+            "margins": [each.as_json() for each in self.margins],
             "realness": [each.model_dump() for each in self.realness],
-            "notes": self.notes,
         }

@@ -1,35 +1,50 @@
 """Choosing what of some recordings can be judged, and saying what was left out."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
+from deploy.engine import Floats
+from deploy.loading import load
+from deploy.parity import failures
 from deploy.recording import RecordedEpisode, Recording, read_recording
+from deploy.replay import check_recording
 from deploy.robot import Realness
 from firmware_bridge.errors import InputError
 from firmware_bridge.spec import RobotSpec
+from hil.recompute import FAILED
 
-MAX_EPISODE_SECONDS = 120.0  # judged of each episode: its baseline has to be simulated on every robot
+MAX_EPISODE_SECONDS = 120.0  # whose losses are judged: the baseline has to be simulated on every robot
 _ON_SCRIPT = 0.02  # rad or m, beyond the encoder's own errors
 
 
 @dataclass
 class Evidence:
+    robot: RobotSpec  # as the host knew it, with the gains that it sent
     episodes: list[RecordedEpisode] = field(default_factory=list)
-    scripts: list[ScriptedEpisode] = field(
-        default_factory=list
-    )  # what the simulated robots must run to match
+    scripts: list[ScriptedEpisode] = field(default_factory=list)  # what the simulated robots must run
     whole: list[bool] = field(default_factory=list)  # it ran to its end, so its success means something
+    stillborn: list[RecordedEpisode] = field(default_factory=list)  # those that failed before a step
+    counters: Counter[str] = field(default_factory=Counter)
     realness: list[Realness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    mismatches: list[str] = field(default_factory=list)  # between what the robot did and the bundle gives
+    other_policy: bool = False
     rig_fault: str | None = None
 
     @property
     def explore(self) -> bool:
         return self.episodes[0].explore
+
+    @property
+    def steering(self) -> list[Floats] | None:
+        """The goals, if any episode's changed."""
+        goals = [each.goal for each in self.episodes]
+        return goals if any((each != each[0]).any() for each in goals) else None
 
     @property
     def lengths(self) -> list[int]:
@@ -38,50 +53,73 @@ class Evidence:
             for each, script in zip(self.episodes, self.scripts, strict=True)
         ]
 
+    def add(self, episode: RecordedEpisode, name: str) -> None:
+        ran, longest = len(episode.command), round(MAX_EPISODE_SECONDS * self.robot.rate)
+        ended = episode.end in ("timeout", *FAILED)
+        if not ran and ended:
+            self.stillborn.append(episode)
+            return
+        if not ran:
+            self.notes.append(f"{name} has no step, and is left out.")
+            return
+        if ran > longest:
+            self.notes.append(f"{name} has its losses judged on its first {MAX_EPISODE_SECONDS:g} s.")
+        if episode.end == "guard":
+            self.notes.append(f"{name} was stopped by the guard, and counts as a fall.")
+        open_ended = episode.script.steps > longest
+        steps = episode.script.steps if ended and not open_ended else min(ran, longest)
+        self.episodes.append(episode)
+        self.scripts.append(
+            episode.script.model_copy(update={"steps": steps, "start": _start(episode, self.robot)})
+        )
+        self.whole.append(ended and ran <= longest)
 
-def gather(bundle: Bundle, paths: Sequence[Path]) -> Evidence:
-    evidence, robot = Evidence(), bundle.contract.robot
-    longest = round(MAX_EPISODE_SECONDS * robot.rate)
+
+def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -> Evidence:
+    evidence, policy = Evidence(bundle.contract.robot), load(bundle, "cpu").policy
     seen: set[bytes] = set()
     for path in paths:
         recording = read_recording(path)
         _check_origin(recording, bundle, path)
+        if recording.bundle_digest == bundle.digest:
+            evidence.mismatches += failures(check_recording(bundle, policy, recording, path))
+        elif any_policy:
+            evidence.other_policy = True
+        else:
+            raise InputError(
+                f"{path} was recorded with the policy {recording.bundle_digest[:12] or 'of none'}, and "
+                f"{bundle.source} holds {bundle.digest[:12]}. Give the bundle that made it, or record again."
+            )
+        evidence.robot = evidence.robot.model_copy(update={"actuators": recording.robot.actuators})
         evidence.rig_fault = evidence.rig_fault or recording.rig_fault
+        evidence.counters.update(recording.counters)
         if recording.realness not in evidence.realness:
             evidence.realness.append(recording.realness)
         if not recording.complete and not recording.rig_fault:
             evidence.notes.append(f"{path.name} stops early, and is judged on what it holds.")
         for number, episode in enumerate(recording.episodes, start=1):
-            ran, ended = len(episode.command), episode.end in ("timeout", "terminated", "limit")
+            name = f"Episode {number} of {path.name}"
             fingerprint = hashlib.sha256(
                 episode.sensors["joint_pos"].tobytes() + episode.device_time.tobytes()
-            ).digest()
-            if fingerprint in seen:
-                evidence.notes.append(f"Episode {number} of {path.name} repeats another, and is left out.")
-                continue
-            seen.add(fingerprint)
-            if not ran:
-                evidence.notes.append(f"Episode {number} of {path.name} has no step, and is left out.")
-                continue
-            if ran > longest:
-                evidence.notes.append(
-                    f"Episode {number} of {path.name} is judged on its first {MAX_EPISODE_SECONDS:g} s."
-                )
-            steps = min(episode.script.steps if ended else ran, longest)
-            evidence.episodes.append(episode)
-            evidence.scripts.append(
-                episode.script.model_copy(update={"steps": steps, "start": _start(episode, robot)})
             )
-            evidence.whole.append(ended and ran <= longest)
+            if fingerprint.digest() in seen:
+                evidence.notes.append(f"{name} repeats another, and is left out.")
+            else:
+                seen.add(fingerprint.digest())
+                evidence.add(episode, name)
     if len({episode.explore for episode in evidence.episodes}) > 1:
         raise InputError(
             "Some of these recordings were made with --explore and some without. Compare each kind apart."
         )
-    if left_out := bundle.monitor.left_out:
-        evidence.notes.append(
-            f"The robot cannot measure these, so both sides leave them out: {', '.join(left_out)}."
-        )
     return evidence
+
+
+def gather_approved(bundle: Bundle, paths: Sequence[Path]) -> Evidence:
+    approved = gather(bundle, paths, any_policy=True)
+    if approved.rig_fault or not approved.episodes:
+        why = approved.rig_fault or "It holds no episode."
+        raise InputError(f"The approved run {paths[0]} is no use as a baseline. {why} Approve another.")
+    return approved
 
 
 def _check_origin(recording: Recording, bundle: Bundle, path: Path) -> None:
@@ -91,11 +129,17 @@ def _check_origin(recording: Recording, bundle: Bundle, path: Path) -> None:
             f"{path} is a recording of {theirs.name!r}, and the bundle is for {ours.name!r}. "
             "Give its own bundle."
         )
-    if recording.bundle_digest != bundle.digest:
-        raise InputError(
-            f"{path} was recorded with the policy {recording.bundle_digest[:12]}, and {bundle.source} holds "
-            f"{bundle.digest[:12]}. Give the bundle that made it, or record again."
-        )
+    goals = {len(each.script.goal) for each in recording.episodes} or {len(bundle.contract.goal)}
+    for what, recorded, wanted in (
+        ("joints", list(theirs.joints), list(ours.joints)),
+        ("motors", theirs.actuated, ours.actuated),
+        ("sensors", theirs.sensor_widths, ours.sensor_widths),
+        ("number of goals", goals, {len(bundle.contract.goal)}),
+    ):
+        if recorded != wanted:
+            raise InputError(f"{path} has the {what} {recorded}, and the bundle has {wanted}. Record again.")
+    if recording.shadow:
+        raise InputError(f"{path} is a shadow run, whose commands moved nothing. Record without --shadow.")
 
 
 def _start(episode: RecordedEpisode, robot: RobotSpec) -> dict[str, float]:

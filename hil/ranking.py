@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+Values = NDArray[np.floating[Any]]
 
 FALSE_ALARMS = 0.02  # the share of simulated robots that score above the threshold
 MAD_TO_STD = 1.4826

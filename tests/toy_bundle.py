@@ -44,7 +44,7 @@ def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=
         ],
         {"joint_pos": len(spec.joints), "state": 1, "noise": motors},
         {"command": motors, "action": motors, "features": len(spec.joints), "next_state": 1},
-        {"slope": [[slope] * motors], "offset": [offset] * motors, "std": STD, "one": 1},
+        {"slope": np.ones((1, motors)) * slope, "offset": np.ones(motors) * offset, "std": STD, "one": 1},
     )
     monitor = _graph(
         [

@@ -1,9 +1,10 @@
-"""hil run, hil compare and hil serve."""
+"""The hil commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from driftgate.options import (
     Baud,
@@ -24,14 +25,34 @@ from firmware_bridge.port import DEFAULT_BAUD
 if TYPE_CHECKING:
     from hil.comparison import Comparison
 
+Approved = Annotated[
+    list[Path] | None,
+    Option(
+        "--baseline",
+        metavar="RECORDING...",
+        help="An approved run. The verdict is then whether anything has changed since.",
+    ),
+]
+
+
+class ManyBaselines(TyperCommand):
+    """Lets one --baseline take all the files that follow it, as a shell's glob gives them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words, taking = [], False
+        for before, word in zip(["", *args], args, strict=False):
+            taking = not word.startswith("-") and (taking or before == "--baseline")
+            words += ["--baseline", word] if taking and before != "--baseline" else [word]
+        return super().parse_args(ctx, words)
+
 
 def run(
     bundle: BundleFile,
     rig: Annotated[
         str,
         Option(
-            metavar="mujoco|pybullet|qemu",
-            help="qemu is PyBullet with an emulated Cortex-M4.",
+            metavar="mujoco|pybullet|qemu|PORT",
+            help="qemu is PyBullet with an emulated Cortex-M4. A serial port is a real robot, or hil serve.",
             show_default=False,
         ),
     ],
@@ -40,7 +61,12 @@ def run(
     seed: Seed = 0,
     explore: Explore = False,
     faults: Faults = None,
+    baseline: Approved = None,
     calibration: CalibrationFile = None,
+    baud: Baud = DEFAULT_BAUD,
+    move: Annotated[
+        bool, Option(help="On a port, reset by a move to the start pose, and not by a prompt.")
+    ] = True,
     drawn: Annotated[
         bool, Option("--drawn", help="A robot drawn from the training ranges, not the nominal one.")
     ] = False,
@@ -48,7 +74,7 @@ def run(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Record the bundle's script through the firmware on a simulated rig, then compare.
+    """Record the bundle's script on a simulated rig or a real robot, then compare.
 
     Example: `driftgate hil run cartpole.dgate --rig pybullet --fault delay=0.08 --out late`
     """
@@ -65,11 +91,15 @@ def run(
             seed=seed,
             explore=explore,
             faults=[parse_fault(text) for text in faults or ()],
+            baseline=baseline or (),
             calibration=open_calibration(calibration),
             drawn=drawn,
             realtime=realtime,
+            baud=baud,
+            move=move,
             overwrite=overwrite,
             progress=terminal.progress,
+            say=terminal.say,
         )
         _report(terminal, comparison, out)
 
@@ -79,11 +109,12 @@ def compare(
     recordings: Annotated[
         list[Path], Argument(metavar="RECORDING...", help="Of one robot.", show_default=False)
     ],
+    baseline: Approved = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write the report here.")] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Judge whether the recorded robot behaves like the simulated ones.
+    """Judge whether the recorded robot behaves like the simulated ones, or as it did, and name the cause.
 
     Example: `driftgate hil compare cartpole.dgate today.mcap --out today`
     """
@@ -95,10 +126,61 @@ def compare(
         opened = read_bundle(bundle)
         if out:
             refuse_existing_results(out, overwrite)
-        comparison = compare(opened, recordings, terminal.progress)
+        comparison = compare(opened, recordings, terminal.progress, baseline=baseline or ())
         if out:
-            write_results(comparison, out)
+            comparison = write_results(opened, comparison, out, terminal.progress)
         _report(terminal, comparison, out)
+
+
+def margins(bundle: BundleFile, as_json: Json = False) -> None:
+    """Find the size of each fault at which the policy starts to fail in simulation.
+
+    Example: `driftgate hil margins cartpole.dgate`
+    """
+    with command(as_json) as terminal:
+        from deploy.bundle import read_bundle
+        from hil.margins import find_margins
+
+        found = find_margins(read_bundle(bundle), progress=terminal.progress)
+        rows = [
+            (each.kind, each.figure(each.holds), each.figure(each.fails) or "none tried") for each in found
+        ]
+        terminal.finish(
+            {"margins": [each.as_json() for each in found]}, table([("", "holds at", "fails at"), *rows])
+        )
+
+
+def suite(
+    file: Annotated[Path, Argument(metavar="FILE", help="A TOML file of cases.", show_default=False)],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="For junit.xml, summary.md and each case.", show_default=False)
+    ],
+    bundle: Annotated[
+        Path | None, Option("--bundle", metavar="BUNDLE", help="Replaces every case's own.")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Simulated cases at once. One a core by default.")
+    ] = None,
+    approve: Annotated[
+        bool, Option("--approve", help="Keep these recordings as the cases' baselines.")
+    ] = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Run a regression suite. A stopped one resumes.
+
+    Example: `driftgate hil suite examples/suite.toml --out results`
+    """
+    with command(as_json, "Interrupted. The same command carries on from here.") as terminal:
+        from hil.suite.runner import SUMMARY, run_suite
+
+        result = run_suite(
+            file, out, bundle=bundle, jobs=jobs, approve=approve, overwrite=overwrite, say=terminal.say
+        )
+        rows = [(each.status, each.name, " ".join(each.problems) or each.verdict) for each in result.cases]
+        cases = [each.model_dump(exclude={"fingerprint"}) for each in result.cases]
+        lines = [*table(rows), f"{result.verdict}: see {out / SUMMARY}"]
+        terminal.finish({"verdict": result.verdict, "cases": cases}, lines, result.exit_code)
 
 
 def serve(
@@ -143,23 +225,42 @@ def serve(
 
 def verdict_lines(comparison: "Comparison") -> list[str]:
     lines = [f"{comparison.verdict}: {comparison.summary}"]
-    return (
-        lines + [f"Cause: {cause.kind}. {cause.evidence}" for cause in comparison.causes] + comparison.notes
-    )
+    for cause in comparison.causes:
+        interval = f" (90%: {cause.interval})" if cause.interval else ""
+        doubt = ", not confirmed" if cause.confirmed is False else ""
+        lines += [
+            f"Cause ({cause.kind}{doubt}): {cause.headline}{interval}.",
+            f"  {cause.evidence}",
+            f"  {cause.fix}",
+        ]
+    return lines + comparison.notes
 
 
 def _report(terminal: Terminal, comparison: "Comparison", out: Path | None) -> NoReturn:
     from hil.gate import REPORT
-    from hil.report.page import figure
 
     lines = verdict_lines(comparison)
-    if comparison.findings:
+    rows: list[tuple[str, ...]] = []
+    if comparison.changes:
+        rows = [("", "rig", "approved", "score")]
+        for change in comparison.changes.values():
+            figures = map(change.statistic.figure, (change.rig, change.approved))
+            rows.append(
+                (change.statistic.label, *figures, f"{change.score:+.1f}" + " changed" * change.changed)
+            )
+    elif comparison.findings:
         rows = [("", "rig", "95% of simulated robots", f"score (threshold {comparison.threshold:.1f})")]
         for each in comparison.findings.values():
-            low, _, high = (figure(value, each.statistic) for value in each.band)
-            score = f"{each.score:+.1f}" + " outside" * each.outside
-            rows.append((each.statistic.label, figure(each.rig, each.statistic), f"{low} to {high}", score))
-        lines += ["", *table(rows), ""]
+            rig, low, _, high = map(each.statistic.figure, (each.rig, *each.band))
+            rows.append(
+                (
+                    each.statistic.label,
+                    rig,
+                    f"{low} to {high}",
+                    f"{each.score:+.1f}" + " outside" * each.outside,
+                )
+            )
+    lines += ["", *table(rows), ""] if rows else []
     lines += ["; ".join(f"{name}: {text}" for name, text in real) for real in comparison.realness]
     terminal.finish(
         comparison.as_json(), lines + ([f"Report: {out / REPORT}"] if out else []), comparison.exit_code

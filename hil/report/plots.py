@@ -1,24 +1,25 @@
 """The report's plots, as SVG."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from hil.comparison import Finding
-from sim_train.pages import COLOURS, picture
+from hil.causes.dynamics import Motion
+from hil.causes.link import Timing
+from hil.coverage import Finding
+from sim_train.pages import picture
 
-SIMULATED = "#9aa7b8"
+SIMULATED, MEASURED = "#9aa7b8", "#1b2430"
 
 
-def plot(findings: Sequence[Finding], seconds: float) -> str:
-    """One statistic of several rigs that share a baseline, as a data URI."""
+def plot(findings: Mapping[str, Finding], seconds: float) -> str:
+    """One statistic of several rigs that share a baseline, by their colours, as a data URI."""
 
     def draw(figure: Figure) -> None:
-        over_time = findings[0].rig_curve is not None
+        over_time = _first(findings).rig_curve is not None
         axes = figure.subplots(1, 1 + over_time, squeeze=False, width_ratios=(2, 3)[: 1 + over_time])[0]
         _among_robots(axes[0], findings)
         if over_time:
@@ -27,9 +28,53 @@ def plot(findings: Sequence[Finding], seconds: float) -> str:
     return picture(draw)
 
 
-def _among_robots(axes: Axes, findings: Sequence[Finding]) -> None:
-    statistic, simulated = findings[0].statistic, findings[0].simulated
-    everything = statistic.scaled(np.append(simulated, [finding.rig for finding in findings]))
+def plot_motion(motion: Motion, joint: int, colour: str) -> str:
+    """One joint's velocity, and by how much each replay misses it."""
+
+    def draw(figure: Figure) -> None:
+        moving, missing = figure.subplots(1, 2)
+        # A gap after each window, since every replay starts afresh.
+        time, measured, nominal, fitted = (
+            np.pad(each, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
+            for each in (
+                motion.time,
+                *(each[..., joint] for each in (motion.measured, motion.nominal, motion.fitted)),
+            )
+        )
+        for replayed, tone in ((nominal, SIMULATED), (fitted, colour)):
+            moving.plot(time, replayed, color=tone, linewidth=1.3)
+            missing.plot(time, measured - replayed, color=tone, linewidth=1.1)
+        moving.plot(time, measured, ".", color=MEASURED, markersize=2)
+        moving.set(xlabel="time (s)", ylabel=list(motion.joints.values())[joint])
+        missing.set(xlabel="time (s)", ylabel="measured \N{MINUS SIGN} replayed")
+
+    return picture(draw)
+
+
+def plot_timing(timing: Timing, colour: str) -> str:
+    def draw(figure: Figure) -> None:
+        delays, gaps = figure.subplots(1, 2)
+        delays.axvspan(*np.multiply(timing.trained_delay, 1e3), color=SIMULATED, alpha=0.45, linewidth=1)
+        for axes, seconds, label in (
+            (delays, timing.delays, "reading to command"),
+            (gaps, timing.gaps, "between readings"),
+        ):
+            longest = 1.15e3 * max(seconds.max(initial=0), 2 * timing.period, timing.trained_delay[1])
+            axes.hist(seconds * 1e3, 60, range=(-longest / 60, longest), color=colour, log=bool(len(seconds)))
+            axes.set(xlabel=f"{label} (ms)", ylabel="ticks", ylim=(0.5, None))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter(NullFormatter())
+
+    return picture(draw)
+
+
+def _first(findings: Mapping[str, Finding]) -> Finding:
+    return next(iter(findings.values()))
+
+
+def _among_robots(axes: Axes, findings: Mapping[str, Finding]) -> None:
+    statistic, simulated = _first(findings).statistic, _first(findings).simulated
+    everything = statistic.scaled(np.append(simulated, [finding.rig for finding in findings.values()]))
     edges = np.histogram_bin_edges(everything[np.isfinite(everything)], 30)
     axes.stairs(
         np.histogram(statistic.scaled(simulated), edges)[0],
@@ -37,25 +82,24 @@ def _among_robots(axes: Axes, findings: Sequence[Finding]) -> None:
         fill=True,
         color=SIMULATED,
     )
-    for finding, colour in zip(findings, COLOURS, strict=False):
+    for colour, finding in findings.items():
         axes.axvline(finding.rig, color=colour, linewidth=2)
     axes.set(xlabel=statistic.unit or "whole episodes", ylabel="simulated robots")
     axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
     _scale(axes, "x", statistic.ratio)
 
 
-def _through_the_episode(axes: Axes, findings: Sequence[Finding], seconds: float) -> None:
-    curves = np.asarray(findings[0].simulated_curves)
-    time = (np.arange(curves.shape[1]) + 0.5) * seconds / curves.shape[1]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # NaN leaves a gap where every episode had ended
-        low, median, high = np.nanquantile(curves, (0.025, 0.5, 0.975), axis=0)
+def _through_the_episode(axes: Axes, findings: Mapping[str, Finding], seconds: float) -> None:
+    low, median, high = np.asarray(_first(findings).band_curves)
+    time = (np.arange(len(median)) + 0.5) * seconds / len(median)
     axes.fill_between(time, low, high, color=SIMULATED, alpha=0.45, linewidth=0)
     axes.plot(time, median, color="#5d6b7e", linewidth=1)
-    for finding, colour in zip(findings, COLOURS, strict=False):
+    for colour, finding in findings.items():
         axes.plot(time, np.asarray(finding.rig_curve), color=colour, linewidth=1.8)
+        if finding.parts_at is not None:
+            axes.axvline(finding.parts_at * seconds, color=colour, linewidth=1, linestyle=":")
     axes.set(xlabel="time in the episode (s)", ylabel="per step", xlim=(0, seconds))
-    _scale(axes, "y", findings[0].statistic.ratio)
+    _scale(axes, "y", _first(findings).statistic.ratio)
 
 
 def _scale(axes: Axes, which: str, logarithmic: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from firmware_bridge.errors import CheckFailed
+from deploy.parity import require, within
 from sim_train.agent import Agent
 from sim_train.device import Device
 from sim_train.learning.blow_up import check_rollout
@@ -60,12 +60,12 @@ class Learner:
             self.env.plant.physics.check()
             self._ppo.set_dials(dials)
             values = self._read(self.update())
-            if not (gap := values["policy/parity_gap"]) < _LOG_PROBABILITY_ROUNDING:
-                raise CheckFailed(
-                    f"Log-probabilities at rollout and before the update differ by {gap:.3g}, so PPO would "
-                    "learn from another policy than the one that acted. If the exploration noise has "
-                    "collapsed, raise train.entropy_bonus."
-                )
+            name = "log-probabilities at rollout equal those before the update"
+            require(
+                [within(name, values["policy/parity_gap"], _LOG_PROBABILITY_ROUNDING)],
+                "PPO would learn from another policy than the one that acted. If the exploration noise has "
+                "collapsed, raise train.entropy_bonus.",
+            )
             if self._working is not self.agent:
                 self.agent.load_state_dict(self._working.state_dict())
         self.schedule.observe(share, values)

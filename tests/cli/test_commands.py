@@ -22,6 +22,8 @@ COMMANDS = [
     "run",
     "hil run",
     "hil compare",
+    "hil margins",
+    "hil suite",
     "hil serve",
 ]
 

@@ -1,4 +1,5 @@
 import base64
+import json
 import os
 import re
 import shutil
@@ -13,14 +14,20 @@ from small import SAMPLES
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording
 from firmware_bridge.errors import InputError
+from hil.baselines import baseline_for
+from hil.causes.cause import Cause
+from hil.causes.confirm import confirm
 from hil.compare import compare
+from hil.evidence import gather
 from hil.faults import parse_fault
 from hil.gate import run_gate
+from hil.recompute import recompute
 from hil.record import record_on_rig
-from hil.replay import replay
 from hil.report.page import write_report
 from sim_train.env import Env
+from sim_train.losses import measure
 from sim_train.plant import Plant
+from sim_train.progress import silent
 from sim_train.starts import ScriptedStarts
 from sim_train.subject import Subject
 from sim_train.trace import keeping, run_episodes
@@ -37,19 +44,80 @@ def healthy(bundle, tmp_path_factory):
     return run_gate(bundle, "pybullet", out, episodes=3), out
 
 
+@pytest.fixture(scope="module")
+def weak(bundle, tmp_path_factory):
+    out = tmp_path_factory.mktemp("weak")
+    return run_gate(bundle, "pybullet", out, episodes=2, faults=[parse_fault("motor_strength=0.3")]), out
+
+
 def test_a_healthy_rig_passes_and_its_recording_gives_the_same_verdict(bundle, healthy):
     comparison, out = healthy
     assert (comparison.verdict, comparison.success_rate, comparison.baseline_robots) == ("pass", 1.0, 200)
-    assert compare(bundle, [out / "rig.mcap"]).as_json() == comparison.as_json()
+    assert compare(bundle, [out / "rig.mcap"]).as_json() == comparison.as_json() | {"margins": []}
+    assert comparison.causes == [] and comparison.covered and not comparison.regression
     assert comparison.realness[0].physics == "simulated: pybullet"
 
 
-@pytest.mark.parametrize("fault", ["delay=0.08", "motor_strength=0.5", "sensor_noise=4"])
-def test_each_fault_is_drift(bundle, tmp_path, fault):
-    comparison = run_gate(bundle, "pybullet", tmp_path, episodes=3, faults=[parse_fault(fault)])
-    assert (comparison.verdict, comparison.exit_code) == ("drift", 1)
-    expected = ("delay", pytest.approx(0.08)) if fault.startswith("delay") else ("unexplained", None)
-    assert (comparison.causes[0].kind, comparison.causes[0].size) == expected
+def test_a_weak_motor_is_a_regression_with_its_cause_confirmed_and_its_margin(weak):
+    comparison, (cause,) = weak[0], weak[0].causes
+    assert (comparison.verdict, comparison.exit_code, comparison.regression) == ("drift", 1, True)
+    assert (cause.kind, cause.joint, cause.confirmed) == ("motor_strength", "cart", True)
+    assert cause.low < cause.size == pytest.approx(0.3, abs=0.05) and cause.size < cause.high
+    margin = next(each for each in comparison.margins if each.kind == "motor_strength")
+    assert 1 > margin.holds > margin.fails > 0.2 and margin.measured == cause
+    assert json.loads((weak[1] / "verdict.json").read_text())["causes"][0]["joint"] == "cart"
+
+
+def test_a_cause_that_does_not_reproduce_the_symptoms_is_doubted(bundle, weak):
+    subject, evidence = Subject.of_bundle(bundle), gather(bundle, [weak[1] / "rig.mcap"])
+    healthy, (monitor, contract) = baseline_for(bundle, subject, evidence, silent)[0], subject.monitoring()
+    trace = recompute(evidence.episodes, evidence.lengths, bundle.contract, subject.policy, monitor)
+    rig = measure(trace, bundle.contract, contract, healthy.span, healthy.advantage_scale)
+    causes = confirm([Cause("friction", 0.2, "cart")], subject, evidence, weak[0].findings, rig, healthy)
+    assert [(each.kind, each.confirmed) for each in causes] == [("unexplained", None), ("friction", False)]
+
+
+def test_noise_that_the_policy_bears_is_harmless_drift(bundle, tmp_path):
+    comparison = run_gate(bundle, "mujoco", tmp_path, episodes=2, faults=[parse_fault("sensor_noise=3")])
+    assert (comparison.verdict, comparison.regression, comparison.success_rate) == ("drift", False, 1.0)
+    assert (comparison.causes[0].kind, comparison.causes[0].size) == (
+        "sensor_noise",
+        pytest.approx(3, rel=0.1),
+    )
+
+
+def test_a_robot_that_could_not_even_start_gets_a_cause(bundle, tmp_path):
+    comparison = run_gate(
+        bundle, "mujoco", tmp_path, episodes=2, faults=[parse_fault("joint_swap=cart,pole")]
+    )
+    assert (comparison.verdict, comparison.regression, comparison.success_rate) == ("drift", True, 0.0)
+    assert comparison.as_json()["causes"][0]["joint"] == "cart,pole"
+
+
+def test_against_an_approved_run_only_a_change_counts(bundle, healthy, weak, tmp_path, cli, bundle_path):
+    approved = [weak[1] / "rig.mcap"]
+    same = compare(bundle, approved, baseline=approved)
+    assert (same.verdict, same.covered, same.causes) == ("pass", False, [])
+
+    copy = shutil.copy(healthy[1] / "rig.mcap", tmp_path / "copy.mcap")
+    result = cli(
+        "hil", "compare", bundle_path, *approved, "--baseline", healthy[1] / "rig.mcap", copy, "--json"
+    )
+    assert (result.code, result.json["regression"], result.json["episodes"]) == (1, True, 2)
+    assert result.json["causes"][0]["kind"] == "motor_strength" and result.json["changes"]["return"]["worse"]
+
+
+def test_a_new_policy_is_held_only_to_the_approved_physical_results(bundle_path, healthy, weak, tmp_path):
+    other = read_bundle(bundle_path)
+    other = replace(
+        other, files={**other.files, "policy.onnx": other.policy_graph + b"\x32\x01x"}
+    )  # a doc string
+    record_on_rig(other, "pybullet", tmp_path / "new.mcap", episodes=2)
+    with pytest.raises(InputError, match="was recorded with the policy"):
+        compare(other, [healthy[1] / "rig.mcap"])
+    comparison = compare(other, [tmp_path / "new.mcap"], baseline=[healthy[1] / "rig.mcap"])
+    assert comparison.verdict == "pass" and "no worse" in comparison.summary
+    assert "success" in comparison.changes and "value_loss" not in comparison.changes
 
 
 def test_the_rig_and_the_training_simulator_are_the_same_robot(bundle, tmp_path):
@@ -69,14 +137,14 @@ def test_an_exploring_rig_gets_its_own_baseline_and_its_probabilities_recompute(
     comparison = run_gate(bundle, "mujoco", tmp_path, episodes=2, explore=True)
     assert comparison.verdict == "pass" and "simulated for these" in comparison.notes[0]
     episodes, subject = read_recording(tmp_path / "rig.mcap").episodes, Subject.of_bundle(bundle)
-    trace = replay(episodes, [500, 500], bundle.contract, subject.policy, subject.monitoring()[0])
+    trace = recompute(episodes, [500, 500], bundle.contract, subject.policy, subject.monitoring()[0])
     assert np.std(episodes[0].log_prob) > 0.3 and trace.rows["log_ratio"][:-1].abs().max() < 1e-2
 
 
 def test_too_little_data_is_no_pass(bundle, tmp_path):
     comparison = run_gate(bundle, "mujoco", tmp_path, episodes=1)
     assert (comparison.verdict, comparison.exit_code) == ("inconclusive", 4)
-    assert "10 s more" in comparison.summary
+    assert "10 s more" in comparison.summary and comparison.seconds_needed == 10
 
 
 def test_a_recording_given_twice_counts_once(bundle, healthy, tmp_path):
@@ -108,20 +176,30 @@ def test_the_report_is_offline_and_keeps_names_as_text(healthy, tmp_path):
         key: replace(each, statistic=replace(each.statistic, unit=name))
         for key, each in healthy[0].findings.items()
     }
-    write_report({name: replace(healthy[0], task=name, findings=findings)}, tmp_path / "report.html")
+    causes = [Cause("friction", 1.0, name, name, 0.9, 1.1)]
+    write_report(
+        {name: replace(healthy[0], task=name, findings=findings, causes=causes)}, tmp_path / "report.html"
+    )
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == len(findings) and all(source.startswith("data:") for source in sources)
+    assert len(sources) == len(findings) + 3 and all(source.startswith("data:") for source in sources)
     assert all(b"<script" not in base64.b64decode(source.partition(",")[2]) for source in sources)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_a_browser_shows_the_verdict_first(healthy, tmp_path):
+def test_a_browser_shows_the_verdict_and_the_cause_first(weak, tmp_path):
     flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path}"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    command = ["chromium", *flags, "--dump-dom", (healthy[1] / "report.html").as_uri()]
+    command = ["chromium", *flags, "--dump-dom", (weak[1] / "report.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    places = [page.index(text) for text in (healthy[0].summary, "Simulated and rig losses", "What was real")]
+    order = [
+        "Drift, and a regression",
+        weak[0].causes[0].headline,
+        "Simulated and rig losses",
+        "leaves the band",
+    ]
+    order += ["Measured and replayed motion", "Timing", "Margins", "What was real"]
+    places = [page.index(text) for text in order]
     assert places == sorted(places)

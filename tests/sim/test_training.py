@@ -59,7 +59,7 @@ def test_a_policy_that_changed_between_rollout_and_update_is_caught(monkeypatch)
         return rollout
 
     monkeypatch.setattr(learner, "collect", collect_then_change)
-    with pytest.raises(CheckFailed, match="Log-probabilities"):
+    with pytest.raises(CheckFailed, match="log-probabilities"):
         learner.iterate(learning_rate=1e-3)
 
 

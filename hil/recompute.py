@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from deploy.contract import Contract
-from deploy.engine import Floats
 from deploy.recording import RecordedEpisode
+from sim_train.baseline import stack_episodes
 from sim_train.graph import Graph
 from sim_train.losses import watching
 from sim_train.policy import log_probability
 from sim_train.trace import Trace
 
+FAILED = ("terminated", "limit", "guard")  # the guard stops a robot that was about to crash
 
-def replay(
+
+def recompute(
     episodes: Sequence[RecordedEpisode],
     lengths: Sequence[int],
     contract: Contract,
@@ -24,13 +25,16 @@ def replay(
 ) -> Trace:
     """The first `lengths` steps of each. The features are rebuilt from the raw readings."""
     ticks = max(lengths) + 1
+
+    def stacked(field: str) -> Tensor:
+        return stack_episodes([getattr(each, field) for each in episodes], ticks)
+
     offset, std = torch.tensor([(each.offset, each.std) for each in contract.actions.values()]).T
-    signals = {name: _stack([each.sensors[name] for each in episodes], ticks) for name in episodes[0].sensors}
-    signals["goal"] = _stack([each.goal for each in episodes], ticks)
-    signals["noise"] = _stack([each.noise for each in episodes], ticks)
-    commands = torch.cat(
-        [offset.expand(2, len(episodes), -1), _stack([each.command for each in episodes], ticks)]
-    )
+    signals = {
+        name: stack_episodes([each.sensors[name] for each in episodes], ticks) for name in episodes[0].sensors
+    }
+    signals |= {"goal": stacked("goal"), "noise": stacked("noise")}
+    commands = torch.cat([offset.expand(2, len(episodes), -1), stacked("command")])
     signals["previous_command"], signals["command"] = commands[:-2], commands[1:-1]
     signals["time"] = (torch.arange(ticks) * contract.robot.period)[:, None, None].expand(
         -1, len(episodes), 1
@@ -47,18 +51,11 @@ def replay(
                 rows[name] = torch.zeros(ticks, *value.shape)
             rows[name][tick] = value
 
-    sampled = _stack([each.action for each in episodes], ticks) + std * signals["noise"]
+    sampled = stacked("action") + std * signals["noise"]
     recomputed = log_probability((sampled - rows.pop("action")) / std, std.log())
-    rows["log_ratio"] = recomputed[..., None] - _stack([each.log_prob[:, None] for each in episodes], ticks)
+    rows["log_ratio"] = (recomputed - stacked("log_prob"))[..., None]
     fell = [
-        each.end in ("terminated", "limit") and length == len(each.command)
+        each.end in FAILED and length == len(each.command)
         for each, length in zip(episodes, lengths, strict=True)
     ]
     return Trace(rows, torch.tensor(lengths), torch.tensor(fell))
-
-
-def _stack(arrays: Sequence[Floats], ticks: int) -> Tensor:
-    """(ticks, episodes, width). A short episode repeats its last row, so that the inputs stay valid."""
-    return torch.from_numpy(
-        np.stack([each[np.arange(ticks).clip(max=len(each) - 1)] for each in arrays], axis=1)
-    )

@@ -1,0 +1,32 @@
+"""Keeping what was simulated for a bundle, which never changes."""
+
+import hashlib
+from collections.abc import Callable
+
+from deploy.bundle import Bundle, pack_arrays, unpack_arrays
+from deploy.engine import Floats
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import cache_folder, make_folder, write_atomically
+from sim_train.progress import Progress
+from sim_train.run import versions
+
+
+def cached(
+    bundle: Bundle, what: str, inputs: object, simulate: Callable[[], dict[str, Floats]], progress: Progress
+) -> dict[str, Floats]:
+    """`inputs` must have a `repr` that holds all of it."""
+    key = hashlib.sha256(repr((inputs, bundle.description, versions())).encode())
+    for name in sorted(bundle.files):
+        key.update(bundle.files[name])
+    path = cache_folder() / what / f"{key.hexdigest()}.npz"
+    try:
+        return dict(unpack_arrays(path.read_bytes(), path))
+    except (OSError, InputError):
+        progress(f"Simulating {what}", None, "")
+    arrays = simulate()
+    try:
+        make_folder(path.parent)
+        write_atomically(path, pack_arrays(arrays))
+    except InputError as error:
+        progress(f"The {what} were not cached", None, str(error))
+    return arrays

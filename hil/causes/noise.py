@@ -1,0 +1,149 @@
+"""Noise and spikes, from the sensors against each other. No model of the body is needed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from deploy.recording import RecordedEpisode
+from firmware_bridge.spec import RobotSpec
+from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge, share_interval
+from hil.causes.imu import imu_pairs, turns
+from hil.faulty import spike_sizes
+from hil.ranking import MAD_TO_STD, Values
+
+Flags = NDArray[np.bool_]
+
+_FEWEST_SAMPLES = 80
+_TAPS = 4  # rates that predict one change
+_OUTLIER = 3.0  # standard deviations
+_MAD_ERROR, _MODEL_ERROR = 1.4, 0.02  # of the level: over the root of the samples, and however many
+_SMALLEST_NOISE, _SMALLEST_SPIKES = 0.1, 0.005  # a factor, and a share
+_SCALED = 0.15  # the share by which a rate may differ from its position's change
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """A position's change over each tick, and the rates that were read around it."""
+
+    name: str
+    change: Values
+    rates: Values  # (samples, taps), times the period
+    noise: tuple[float, float]  # of a position, and of a rate times the period
+    resolution: float = 0.0
+
+    def regress(self) -> tuple[Values, float]:
+        """The rates' weights, and the robust spread of what they leave."""
+        kept = np.ones(len(self.change), bool)
+        for _ in range(4):
+            weights = np.linalg.lstsq(self.rates[kept], self.change[kept])[0]
+            left = np.abs(self.change - self.rates @ weights)
+            spread = MAD_TO_STD * float(np.median(left))
+            kept = left <= _OUTLIER * spread
+        return weights, spread
+
+
+def check_noise(episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> tuple[list[Cause], list[Gauge]]:
+    episodes = [each for each in episodes if len(each.command) >= _TAPS]
+    if sum(len(each.command) for each in episodes) < _FEWEST_SAMPLES:
+        return [], []
+    causes, levels = [], {}
+    turning = {name for name, each in robot.sensors.items() if each.kind == "orientation"}
+    sized = {name: sizes for name, sizes in spike_sizes(robot).items() if all(sizes) and name not in turning}
+    spikes = {name: _spikes(episodes, name, sizes) for name, sizes in sized.items()}
+    for channel in _channels(episodes, robot, spikes):
+        weights, spread = channel.regress()
+        if declared := 2 * channel.noise[0] ** 2 + channel.noise[1] ** 2 * weights @ weights:
+            level = np.sqrt(max(spread**2 - channel.resolution**2 / 6, 0) / declared)
+            levels[channel.name] = float(level), len(channel.change)
+        causes += _scaled(channel)
+    shares = [_spike_gauge(name, np.concatenate(flags), robot) for name, flags in spikes.items()]
+    return causes[:1], [*shares, *_noise(levels, robot)]
+
+
+def _scaled(channel: _Channel) -> list[Cause]:
+    """Over many ticks, so that neither noise nor what happens between two readings counts."""
+    ticks = len(channel.change) // 5 * 5
+    moved, summed = (
+        each[:ticks].reshape(-1, 5).sum(1) for each in (channel.change, channel.rates[:, 1:3].mean(1))
+    )
+    if moved.std() < 10 * (sum(channel.noise) + channel.resolution) or not moved.any():
+        return []
+    factor = float(summed @ moved / (moved @ moved))
+    doubt = (summed - factor * moved).std() / np.linalg.norm(moved)
+    if abs(factor - 1) < _SCALED + _OUTLIER * doubt:
+        return []
+    evidence = (
+        f"The rate of {channel.name} reads {factor:.2f} times its position's. Run `driftgate calibrate`."
+    )
+    return [Cause(UNEXPLAINED, evidence=evidence)]
+
+
+def _noise(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> Iterator[Gauge]:
+    """Fast motion adds to every channel's level, so the quietest is nearest the truth."""
+    if not levels:
+        return
+    name = min(levels, key=levels.__getitem__)
+    (level, count), (least, most) = levels[name], robot.uncertainty.sensor_noise
+    nominal = (least + most) / 2 or 1.0
+    size, reach = level / nominal, CONFIDENCE * np.hypot(_MAD_ERROR / count**0.5, _MODEL_ERROR)
+    evidence = (
+        f"Even the quietest, {name}, scatters {level:.2g} times as much as declared about its own rate."
+    )
+    reading = Cause("sensor_noise", size, evidence=evidence, low=size * (1 - reach), high=size * (1 + reach))
+    yield Gauge(reading, (least / nominal, most / nominal), _SMALLEST_NOISE)
+
+
+def _spikes(episodes: Sequence[RecordedEpisode], name: str, sizes: list[float]) -> list[Flags]:
+    """Each episode's samples that lie far from the median of five on every axis, as a jolt's seldom do."""
+    excess = []
+    for episode in episodes:
+        values = episode.sensors[name].astype(float)
+        if name == "joint_vel":
+            values -= np.gradient(episode.sensors["joint_pos"], episode.device_time, axis=0)
+        around = sliding_window_view(np.pad(values, ((2, 2), (0, 0)), "reflect"), 5, 0)
+        excess.append(np.abs(values - np.median(around, axis=-1)))
+    usual, half = (
+        _OUTLIER * MAD_TO_STD * np.quantile(np.concatenate(excess), 0.6, axis=0),
+        np.divide(sizes, 2),
+    )
+    # An axis that moves as much by itself cannot show a spike, so the others decide.
+    telling = (usual < half) | (usual == usual.min())
+    return [(each > np.maximum(half, usual))[:, telling].all(1) for each in excess]
+
+
+def _spike_gauge(name: str, flags: Flags, robot: RobotSpec) -> Gauge:
+    hits, declared = int(flags.sum()), robot.sensors[name].spike_share if name in robot.sensors else 0.0
+    evidence = f"{hits:,} of {len(flags):,} samples of {name} jump, and come straight back."
+    reading = Cause("spikes", evidence=evidence, **share_interval(hits, len(flags)))
+    return Gauge(reading, (0, declared), _SMALLEST_SPIKES + declared / 4)
+
+
+def _channels(
+    episodes: Sequence[RecordedEpisode], robot: RobotSpec, spikes: Mapping[str, list[Flags]]
+) -> Iterator[_Channel]:
+    """With no sample that has a lost tick or a spike among its rates."""
+    gaps = [sliding_window_view(np.diff(each.device_time), _TAPS - 1) for each in episodes]
+    regular = np.abs(np.concatenate(gaps) * robot.rate - 1).max(1) < 0.25
+    for flags in spikes.values():
+        regular &= ~np.concatenate([sliding_window_view(each, _TAPS).any(1) for each in flags])
+
+    def around(changes: list[Values], rate: str) -> tuple[Values, Values]:
+        rates = np.concatenate([sliding_window_view(each.sensors[rate], _TAPS, 0) for each in episodes])
+        return np.concatenate([each[1:-1] for each in changes])[regular], rates[regular] * robot.period
+
+    if regular.sum() < _FEWEST_SAMPLES / 2:
+        return
+    change, rates = around(
+        [np.diff(each.sensors["joint_pos"].astype(float), axis=0) for each in episodes], "joint_vel"
+    )
+    for index, (name, joint) in enumerate(robot.joints.items()):
+        noise = joint.noise, joint.velocity_noise * robot.period
+        yield _Channel(name, change[:, index], rates[:, index], noise, joint.resolution)
+    for orientation, gyro in imu_pairs(robot):
+        change, rates = around([turns(each.sensors[orientation].astype(float)) for each in episodes], gyro)
+        noise = robot.sensors[orientation].noise, robot.sensors[gyro].noise * robot.period
+        for index, axis in enumerate("xyz"):
+            yield _Channel(f"{orientation} about {axis}", change[:, index], rates[:, index], noise)

@@ -1,0 +1,145 @@
+"""Which faults a fit calls for, beyond what a healthy robot may differ by. Linear algebra, with no physics.
+
+Everything is in units of `Unknowns.scale` from the nominal robot, but a fault's size is physical.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hil.faults import KINDS
+from hil.fitting.fit import Information
+from hil.fitting.unknowns import CONTACT_TIME, Unknowns
+from hil.ranking import Values
+
+FALSE_ALARMS = 0.01  # the share of healthy robots with any suspect past its threshold
+_DRAWS, _TAIL = 8000, 0.002
+_MOST_FAULTS = 3
+_FREE = 100.0  # the spread that a found fault is allowed
+_SHARED_ERROR = 0.5  # of the simulator's error, the share of the variance that is the same on every joint
+
+
+@dataclass(frozen=True)
+class Suspect:
+    kind: str
+    part: str | None  # None is all of them together
+    direction: Values
+
+    @property
+    def odds(self) -> float:
+        """A factor on its score, which decides between look-alikes: heavy bodies are weak motors."""
+        return (1.0 if self.kind in KINDS else 0.85) * (1.0 if self.part else 0.98)
+
+
+@dataclass(frozen=True)
+class Finding:
+    suspect: Suspect
+    size: float  # from what was expected
+    spread: float  # its standard deviation
+    expected: float  # from the nominal robot
+    score: float  # in standard deviations of healthy robots
+
+
+@dataclass(frozen=True)
+class Belief:
+    """What a healthy robot is like: anywhere within `reach` of `mean`, give or take `doubt`, a covariance."""
+
+    mean: Values
+    reach: Values
+    doubt: Values
+
+    @staticmethod
+    def of_training(unknowns: Unknowns) -> "Belief":
+        return Belief(np.zeros(len(unknowns.all)), unknowns.reach / unknowns.scale, _errors(unknowns))
+
+    @property
+    def covariance(self) -> Values:
+        return np.diag(self.reach**2 / 3) + self.doubt
+
+
+class Inquest:
+    """Takes the best supported suspect, frees it, and asks again of the rest."""
+
+    def __init__(self, unknowns: Unknowns, information: Information, belief: Belief) -> None:
+        self._unknowns, self._belief, self._precision = unknowns, belief, information.precision
+        self._pull = information.pull - information.precision @ belief.mean
+        self._suspects = _suspects(unknowns)
+        self._directions = np.array([each.direction for each in self._suspects])
+        self._healthy = self._healthy_pulls()
+        self._freed: list[int] = []
+        while len(self._freed) < _MOST_FAULTS and (index := self._likeliest()) is not None:
+            self._freed.append(index)
+        self.faults = [self._finding(index) for index in self._freed]
+
+    def afterwards(self) -> Belief:
+        """What this very robot is now known to be like."""
+        covariance = self._covariance(self._freed)
+        gain = covariance @ self._marginal(self._freed)
+        doubt = covariance - gain @ self._precision @ covariance
+        return Belief(
+            self._belief.mean + gain @ self._pull,
+            0 * self._belief.reach,
+            (doubt + doubt.T) / 2 + _errors(self._unknowns),
+        )
+
+    def largest(self, kind: str) -> Finding:
+        """The suspect of this kind that stands out most, found at fault or not."""
+        findings = (self._finding(index) for index, each in enumerate(self._suspects) if each.kind == kind)
+        return max(findings, key=lambda each: abs(each.score))
+
+    def _likeliest(self) -> int | None:
+        """Ranges are uniform and errors are not, so each suspect's threshold comes from drawn robots."""
+        through = self._directions @ self._marginal(self._freed)
+        precision = np.einsum("sp,pq,sq->s", through, self._precision, self._directions)
+        scores = np.abs(through @ self._pull) / np.sqrt(precision.clip(min=1e-30))
+        healthy = np.abs(self._healthy @ through.T) / np.sqrt(precision.clip(min=1e-30))
+        tails = np.quantile(healthy, 1 - _TAIL, axis=0).clip(min=1.0)
+        past = scores / tails > np.quantile((healthy / tails).max(1), 1 - FALSE_ALARMS)
+        scores *= past * np.array([each.odds for each in self._suspects])
+        return int(scores.argmax()) if scores.any() else None
+
+    def _finding(self, index: int) -> Finding:
+        suspect, belief = self._suspects[index], self._belief
+        direction = suspect.direction
+        through = direction @ self._marginal([each for each in self._freed if each != index])
+        precision = max(float(through @ self._precision @ direction), 1e-30)
+        size, along = float(through @ self._pull) / precision, direction / (direction @ direction)
+        own_range = float(np.square(along * belief.reach).sum() / 3)
+        spread = max(1 / precision - own_range, 0.0) ** 0.5
+        return Finding(suspect, size, spread, float(along @ belief.mean), size * precision**0.5)
+
+    def _covariance(self, freed: list[int]) -> Values:
+        units = self._directions[freed] / np.abs(self._directions[freed]).max(1, keepdims=True)
+        return self._belief.covariance + _FREE**2 * units.T @ units
+
+    def _marginal(self, freed: list[int]) -> Values:
+        """Takes the fit's pull to what is left of it once the belief has absorbed all it can."""
+        return np.linalg.inv(np.eye(len(self._pull)) + self._precision @ self._covariance(freed))
+
+    def _healthy_pulls(self) -> Values:
+        random, shape = np.random.default_rng(0), (_DRAWS, len(self._pull))
+        robots = random.uniform(-1, 1, shape) * self._belief.reach + random.normal(size=shape) @ _root(
+            self._belief.doubt
+        )
+        return robots @ self._precision + random.normal(size=shape) @ _root(self._precision)
+
+
+def _suspects(unknowns: Unknowns) -> list[Suspect]:
+    """Those that are no known fault are there to be blamed in place of one."""
+    steps, suspects = np.diag(1 / unknowns.scale), []
+    for kind, places in unknowns.places.items():
+        if kind != CONTACT_TIME:
+            suspects += [Suspect(kind, unknowns.all[place].part, steps[place]) for place in places]
+            suspects += [Suspect(kind, None, steps[places].sum(0))] * (len(places) > 1)
+    return suspects
+
+
+def _errors(unknowns: Unknowns) -> Values:
+    errors, kinds = unknowns.error / unknowns.scale, np.array([each.kind for each in unknowns.all])
+    alike = (kinds == kinds[:, None]) & (kinds != "encoder_offset")
+    return np.outer(errors, errors) * (_SHARED_ERROR * alike + np.diag(1 - _SHARED_ERROR * alike.diagonal()))
+
+
+def _root(covariance: Values) -> Values:
+    values, vectors = np.linalg.eigh(covariance)
+    return np.sqrt(values.clip(min=0))[:, None] * vectors.T

@@ -1,0 +1,85 @@
+"""The quantities that a replay can fit, with the range that training gave each."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from hil.fitting.states import base_imu
+from hil.ranking import Values
+from sim_train.physics.model import Model, floor_pairs
+
+TILT, CONTACT_TIME = "imu_tilt", "contact_time"
+_CONTACT_TIMES = 0.01, 0.025  # s, from a hard floor to MuJoCo's default and a little more
+
+
+@dataclass(frozen=True)
+class Unknown:
+    kind: str  # a field of `Uncertainty`, or one of the two above
+    part: str | None  # a joint, a body or an axis
+    low: float
+    high: float
+    error: float  # a standard deviation, for what one simulator gets wrong about another robot
+    least: float = 0.0  # below this it means nothing, or has no slope
+
+
+class Unknowns:
+    """One vector. Friction is in N m, and the rest are in the units of `Uncertainty`."""
+
+    def __init__(self, model: Model) -> None:
+        self.all = _listed(model)
+        self.low, self.high, self.error, self.least = np.array(
+            [(each.low, each.high, each.error, each.least) for each in self.all]
+        ).T
+        self.nominal: Values = (self.low + self.high) / 2
+        self.reach: Values = (self.high - self.low) / 2
+        self.scale: Values = np.hypot(self.reach, self.error)
+        self.places: dict[str, list[int]] = {}
+        for index, each in enumerate(self.all):
+            self.places.setdefault(each.kind, []).append(index)
+        # A payload is its body's mass by another name. Only equal steps give the two equal slopes.
+        self.steps, body = self.scale.copy(), model.loaded_body
+        self.steps[self.places["payload"]] = (
+            self.scale[self.places["mass"][body - 1]] * model.mj.body_mass[body]
+        )
+
+    def named(self, values: Values) -> dict[str, Values]:
+        return {kind: values[places] for kind, places in self.places.items()}
+
+
+def sliding_joints(model: Model) -> frozenset[str]:
+    kinds = zip(model.scene.robot.joints, model.mj.jnt_type[model.joint_ids], strict=True)
+    return frozenset(name for name, kind in kinds if kind == mujoco.mjtJoint.mjJNT_SLIDE)
+
+
+def _listed(model: Model) -> list[Unknown]:
+    mj, robot = model.mj, model.scene.robot
+    ranges, step, listed = robot.uncertainty, float(mj.opt.timestep), []
+    zero_error = 0.015 if model.floating else 5e-4  # rad; a floating base can lean to hide a wrong zero
+    for name in robot.actuated:
+        listed += [
+            Unknown("motor_strength", name, *ranges.motor_strength, 0.015),
+            Unknown("motor_lag", name, *ranges.motor_lag, step / 10, step / 4),
+        ]
+    for (name, joint), dof in zip(robot.joints.items(), model.dof_index, strict=True):
+        dry, motor = mj.dof_frictionloss[dof], robot.actuators.get(name)
+        error = 0.1 * dry + (5e-4 * motor.torque_limit if motor else 1e-3 * mj.dof_M0[dof])
+        listed += [
+            Unknown("friction", name, ranges.friction[0] * dry, ranges.friction[1] * dry, error),
+            Unknown("encoder_offset", name, *ranges.encoder_offset, max(joint.noise, zero_error), -np.inf),
+        ]
+        if mj.dof_damping[dof]:
+            listed.append(Unknown("damping", name, *ranges.damping, 0.3))
+    bodies = [mj.body(index).name or f"body {index}" for index in range(1, mj.nbody)]
+    listed += [Unknown("mass", name, *ranges.mass, 0.02, 0.05) for name in bodies]
+    lightest = -0.8 * mj.body_mass[model.loaded_body] * ranges.mass[0]
+    listed.append(Unknown("payload", None, *ranges.payload, 0.003 * mj.body_mass.sum(), lightest))
+    if floor_pairs(mj):
+        listed += [
+            Unknown("contact_friction", None, *ranges.contact_friction, 0.2, 0.02),
+            Unknown(CONTACT_TIME, None, *_CONTACT_TIMES, 0.002, 2 * step),
+        ]
+    if imu := base_imu(model):
+        bias = robot.sensors[imu[0]].bias
+        listed += [Unknown(TILT, axis, -bias, bias, 0.003, -np.inf) for axis in "xyz"]
+    return listed

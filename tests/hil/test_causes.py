@@ -1,0 +1,132 @@
+"""Each layer of the diagnosis, on recordings of noisy commands. It needs no trained policy."""
+
+import numpy as np
+import pytest
+import torch
+from toy_bundle import toy_bundle
+
+from deploy.bundle import read_bundle
+from deploy.recording import read_recording
+from hil.causes.diagnosis import diagnose
+from hil.causes.imu import check_imu
+from hil.causes.suspects import Belief, Inquest
+from hil.causes.wiring import check_wiring
+from hil.faults import parse_fault
+from hil.faulty import FaultyEnv
+from hil.fitting.fit import Information
+from hil.fitting.unknowns import Unknowns
+from hil.record import record_on_rig
+from sim_train.agent import Agent
+from sim_train.physics.model import Model
+from sim_train.plant import Plant
+from sim_train.scene import scene_of
+from sim_train.starts import ScriptedStarts
+from sim_train.subject import Subject
+from sim_train.task_file import load_task
+from sim_train.trace import keeping, run_episodes
+
+
+def recorded(bundle, folder, *faults, rig="pybullet", **options):
+    path = folder / "rig.mcap"
+    record_on_rig(
+        bundle, rig, path, episodes=1, faults=[*map(parse_fault, faults)], overwrite=True, **options
+    )
+    return read_recording(path)
+
+
+@pytest.fixture(scope="module")
+def bundle(bundle_path):
+    return read_bundle(bundle_path)
+
+
+@pytest.fixture
+def causes_of(bundle, tmp_path):
+    def causes_of(*faults):
+        recording = recorded(bundle, tmp_path, *faults)
+        return diagnose(scene_of(bundle), recording.episodes, recording.counters).causes()
+
+    return causes_of
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        ("delay=0.03", "motor_lag:cart=0.02"),
+        ("packet_loss=0.06", "payload=0.08"),
+        ("spikes=0.1", "friction:cart=0.6"),
+        ("joint_sign=cart", "encoder_offset:pole=0.03"),
+    ],
+)
+def test_two_faults_at_once_are_both_named_with_their_joints_and_sizes(causes_of, faults):
+    found = [each.fault for each in causes_of(*faults)]
+    for fault, named in zip(map(parse_fault, faults), found, strict=True):
+        assert (named.kind, named.joint) == (fault.kind, fault.joint)
+        assert named.value == pytest.approx(fault.value, rel=0.4)  # a share of 500 samples is rough
+
+
+@pytest.mark.parametrize(
+    ("fault", "hint"), [("velocity_scale=0.7", "0.70 times"), ("motor_sign=cart", "still misses")]
+)
+def test_a_fault_outside_the_catalogue_is_unexplained(causes_of, fault, hint):
+    first, *rest = causes_of(fault)
+    assert first.kind == "unexplained" and hint in first.evidence
+    assert all(each.confirmed is False for each in rest if each.fault)
+
+
+@pytest.fixture(scope="module")
+def swaying():
+    """A quadruped that stands and leans further and further, for 2 s."""
+    scene = Agent(load_task("quadruped")).scene
+    home = np.array([joint.home for joint in scene.robot.joints.values()])
+    lean = np.array([1, 0, 2, 1, 0, 2, 1, 0, -2, 1, 0, -2]) * 0.002
+    return scene, toy_bundle(scene.robot, offset=home, slope=lean, steps=100, scene=scene)
+
+
+def test_a_wrong_imu_is_named_and_undone(swaying, tmp_path):
+    scene, toy = swaying
+    sound = recorded(toy, tmp_path, rig="mujoco").episodes
+    assert check_imu(sound, scene.robot)[0] == [] and not check_imu(sound, scene.robot)[1][0].exceeds(None)
+
+    wrong = recorded(toy, tmp_path, "imu_order=xyzw", "gyro_scale=57.3", rig="mujoco").episodes
+    (cause,), (gauge,), (mended,) = check_imu(wrong, scene.robot)
+    assert cause.kind == "imu_order" and gauge.exceeds(None)
+    assert gauge.reading.size == pytest.approx(57.3, rel=0.15)
+    np.testing.assert_allclose(mended.sensors["orientation"], sound[0].sensors["orientation"], atol=1e-5)
+
+
+def test_swapped_joints_of_a_floating_robot_are_named_from_two_seconds(swaying, tmp_path):
+    scene, toy = swaying
+    episodes = recorded(toy, tmp_path, "joint_swap=front_left_calf,rear_right_calf").episodes
+    assert [str(each.fault) for each in check_wiring(scene, episodes)[0]] == [
+        "joint_swap=front_left_calf,rear_right_calf"
+    ]
+
+
+def test_robots_within_the_ranges_raise_few_alarms_and_one_beyond_them_is_found(swaying):
+    unknowns, random = Unknowns(Model(swaying[0])), np.random.default_rng(1)
+    belief, precision = Belief.of_training(unknowns), 100 * np.eye(len(unknowns.all))
+
+    def faults(values):
+        seen = values + random.normal(0, 0.1, len(values))
+        return Inquest(unknowns, Information(precision, precision @ seen), belief).faults
+
+    assert sum(bool(faults(random.uniform(-belief.reach, belief.reach))) for _ in range(20)) <= 1
+    weak, place = np.zeros(len(unknowns.all)), unknowns.places["motor_strength"][5]
+    weak[place] = -0.2 / unknowns.scale[place]
+    (found,) = faults(weak)
+    assert (found.suspect.part, found.size) == ("front_right_calf", pytest.approx(-0.2, abs=0.03))
+
+
+@pytest.mark.parametrize("fault", ["joint_sign=pole", "delay=0.06", "friction:cart=2"])
+def test_a_batch_with_a_fault_moves_as_the_rig_with_it_does(bundle, tmp_path, fault):
+    faults = [fault, "sensor_noise=0"]
+    rig = recorded(bundle, tmp_path, *faults, rig="mujoco").episodes[0].sensors["joint_pos"]
+    subject = Subject.of_bundle(bundle)
+    plant = Plant(subject.scene.for_rig(), count=2)
+    starts = ScriptedStarts(plant.scene, [bundle.script.episodes[0].model_copy(update={"steps": 30})] * 2)
+    env = FaultyEnv(plant, starts, [[*map(parse_fault, faults)], []], subject.scorer)
+    faulty, healthy = (
+        run_episodes(env, subject.policy, bundle.contract, keeping("joint_pos")).rows["joint_pos"].unbind(1)
+    )
+    torch.testing.assert_close(faulty[:20], torch.tensor(rig[:20]), atol=0.005, rtol=0)
+    assert (faulty - healthy).abs().max() > 0.05
