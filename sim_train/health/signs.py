@@ -9,6 +9,7 @@ import numpy as np
 from sim_train.health.curves import Curve, Curves
 
 _OVERFIT, _OVERFIT_WHILE_FALLING = 2.0, 3.0  # held-out over training error
+_TRIFLING = 0.025  # of the returns' variance; a healthy critic near its end reaches twice so small an error
 _STILL_FALLING = 0.6  # of the held-out error over the three stretches before
 _COLLAPSED = 0.3  # the values' spread, over the returns'
 _JUMP = 10.0  # times the usual gradient
@@ -23,7 +24,8 @@ def overfitting(rest: Curves, recent: Curves) -> str | None:
     held_out, training = recent.typical("critic/held_out_error"), recent.typical("critic/training_error")
     # While the values are still on their way, each rollout teaches something new, and the error falls.
     before = rest.part(-3 * len(recent), len(rest)).typical("critic/held_out_error")
-    if not held_out > (_OVERFIT if held_out > _STILL_FALLING * before else _OVERFIT_WHILE_FALLING) * training:
+    ratio = _OVERFIT if held_out > _STILL_FALLING * before else _OVERFIT_WHILE_FALLING
+    if not held_out > max(ratio * training, _TRIFLING):
         return None
     return (
         f"The critic's error on new rollouts is {held_out / max(training, 1e-12):.1f} times that on the ones "

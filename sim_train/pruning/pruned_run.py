@@ -87,8 +87,7 @@ def prune(
         rejected=search.rejected,
         shortfall=goal.shortfall(size_ratio, latency["tick"].us),
         note=f"Before pruning, inference took {busy:.1%} of the control period on this machine"
-        + (", so it was never the bottleneck." if busy < _BOTTLENECK else ".")
-        + ("" if agent.scene.pushes else " The task declares no pushes, so none tested the pruned policy."),
+        + (", so it was never the bottleneck." if busy < _BOTTLENECK else "."),
     )
     changes = {"versions": versions(), "setup": agent.setup, "pruning": asdict(summary)}
     pruned = Run.create(out, run.record.model_copy(update=changes), overwrite)

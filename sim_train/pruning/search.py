@@ -1,7 +1,7 @@
 """Finding how narrow the networks can be: start at a promising width, and back off until the results hold."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from firmware_bridge.errors import CheckFailed
@@ -15,10 +15,12 @@ from sim_train.pruning.cost import Onboard, microseconds
 from sim_train.pruning.goal import Goal
 from sim_train.pruning.recovery import VALUE_LOSS_SLACK, Recovered, Recovery
 from sim_train.pruning.units import capped, cut
+from sim_train.scene import Pushes
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 
 ACCEPTANCE_EPISODES = 512
+LIGHT_PUSH = 0.05  # rad/s or m/s
 _CAPS = sorted(base << power for base in (2, 3) for power in range(12))  # units in a layer: 2, 3, 4, 6, 8...
 _BEFORE_FINE_TUNING = 2.0  # times the tolerance, since fine-tuning wins some of it back
 _MONITOR_SLACK = 1.2  # of the original's interval score
@@ -103,7 +105,9 @@ class Search:
     def _judge(self, cap: int, recovered: Recovered) -> Accepted | None:
         """On episodes with pushes that nothing was tuned on, and that judged no earlier candidate."""
         before, after = (
-            evaluate(Subject.of_agent(agent), ACCEPTANCE_EPISODES, stream(self._seed, f"accept {cap}"))
+            evaluate(
+                _pushed(Subject.of_agent(agent)), ACCEPTANCE_EPISODES, stream(self._seed, f"accept {cap}")
+            )
             for agent in (self._original.agent, recovered.agent)
         )
         if objection := self._goal.objection(before, after):
@@ -135,6 +139,13 @@ class Search:
 
     def _named(self, cap: int) -> str:
         return named(capped(self._actor, cap))
+
+
+def _pushed(subject: Subject) -> Subject:
+    """A task with no pushes of its own gets light ones."""
+    scene = subject.scene
+    light = Pushes(interval=4.0, joints=dict.fromkeys(scene.robot.joints, LIGHT_PUSH), base=LIGHT_PUSH)
+    return replace(subject, scene=scene.model_copy(update={"pushes": scene.pushes or light}))
 
 
 def named(layers: list[int]) -> str:

@@ -22,6 +22,11 @@ SIGNS = {
 }
 
 
+def test_a_critic_with_a_trifling_error_does_not_overfit():
+    tiny = {"critic/held_out_error": 0.1 + 0.2 * LATE, "critic/training_error": 0.1}
+    assert examine(log(tiny), TrainSettings()) == []
+
+
 def log(factors=None, scale=1.0, seed=0):
     """A noisy healthy training, with some curves multiplied. `scale` is the rewards'."""
     rng, centres = np.random.default_rng(seed), (EDGES[1:] + EDGES[:-1]) / 2
