@@ -129,7 +129,7 @@ def fit_dynamics(scene: Scene, episodes: Sequence[RecordedEpisode], noise_level:
     for _ in range(effort.passes):
         information = fit.information()
         inquest = Inquest(unknowns, information, belief)
-        values = _next_values(unknowns, inquest, model.floating)
+        values = _next_values(unknowns, inquest, fit.replay.touches)
         arrived = np.abs((values - fit.values) / unknowns.scale).max() < effort.near
         if not (arrived and fit.replay.touches):  # there, nothing reads the last misses
             fit.move(values)
@@ -143,9 +143,9 @@ def fit_dynamics(scene: Scene, episodes: Sequence[RecordedEpisode], noise_level:
     return Dynamics(unknowns, information, inquest, sliding, len(windows), misfit, motion)
 
 
-def _next_values(unknowns: Unknowns, inquest: Inquest, floating: bool) -> Values:
+def _next_values(unknowns: Unknowns, inquest: Inquest, touches: bool) -> Values:
     values = unknowns.nominal + inquest.afterwards().mean * unknowns.scale
-    if floating:  # together, its zeros would wander off to mimic the floor's give. Only a suspect one moves
+    if touches:  # together, its zeros would wander off to mimic the floor's give. Only a suspect one moves
         zeros, suspect = unknowns.places["encoder_offset"], inquest.largest("encoder_offset")
         moved = suspect.size * suspect.suspect.direction * unknowns.scale * (abs(suspect.score) > _SUSPECT)
         values[zeros] = (unknowns.nominal + moved)[zeros]

@@ -20,7 +20,7 @@ _FEWEST_SAMPLES = 80
 _TAPS = 4  # rates that predict one change
 _OUTLIER = 3.0  # standard deviations
 _MAD_ERROR, _MODEL_ERROR = 1.4, 0.02  # of the level: over the root of the samples, and however many
-_SMALLEST_NOISE, _SMALLEST_SPIKES = 0.1, 0.005  # a factor, and a share
+_SMALLEST_NOISE, _SMALLEST_SPIKES = 0.1, 0.01  # a factor, and a share
 _SCALED = 0.15  # the share by which a rate may differ from its position's change
 
 
@@ -101,10 +101,12 @@ def _spikes(episodes: Sequence[RecordedEpisode], name: str, sizes: list[float]) 
     excess = []
     for episode in episodes:
         values = episode.sensors[name].astype(float)
-        if name == "joint_vel":
-            values -= np.gradient(episode.sensors["joint_pos"], episode.device_time, axis=0)
-        around = sliding_window_view(np.pad(values, ((2, 2), (0, 0)), "reflect"), 5, 0)
-        excess.append(np.abs(values - np.median(around, axis=-1)))
+        if name == "joint_vel":  # a true turn of the velocity shows in the position too
+            moved = np.gradient(episode.sensors["joint_pos"], episode.device_time, axis=0)
+            unmoved = np.abs(_around(values) @ (0, 0.25, 0.5, 0.25, 0) - moved)
+            excess.append(np.minimum(_from_median(values - moved), 3 * unmoved))
+        else:
+            excess.append(_from_median(values))
     usual, half = (
         _OUTLIER * MAD_TO_STD * np.quantile(np.concatenate(excess), 0.6, axis=0),
         np.divide(sizes, 2),
@@ -112,6 +114,14 @@ def _spikes(episodes: Sequence[RecordedEpisode], name: str, sizes: list[float]) 
     # An axis that moves as much by itself cannot show a spike, so the others decide.
     telling = (usual < half) | (usual == usual.min())
     return [(each > np.maximum(half, usual))[:, telling].all(1) for each in excess]
+
+
+def _around(values: Values) -> Values:
+    return sliding_window_view(np.pad(values, ((2, 2), (0, 0)), "edge"), 5, 0)
+
+
+def _from_median(values: Values) -> Values:
+    return np.abs(values - np.median(_around(values), axis=-1))
 
 
 def _spike_gauge(name: str, flags: Flags, robot: RobotSpec) -> Gauge:

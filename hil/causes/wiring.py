@@ -18,7 +18,7 @@ from hil.ranking import Values
 from sim_train.scene import Scene
 
 _MOST_MISTAKES = 2
-_SECONDS = 0.08
+_EPISODES, _TICKS, _SECONDS = 5, 500, 0.08
 _SCREENED, _FINALISTS, _WINDOWS = 16, 3, 80
 _FEWEST_WINDOWS = 3
 _SURE = 4.0  # standard errors
@@ -33,14 +33,27 @@ def check_wiring(
     causes: list[Cause] = []
     episodes = list(episodes)
     while len(causes) < _MOST_MISTAKES:
-        mended = {fault: _undo(fault, episodes, scene.robot) for fault in _mistakes(scene.robot)}
-        found = _by_start_pose(episodes, mended) or _by_replay(scene, episodes, mended)
+        some = _opening(episodes)
+        mended = {fault: _undo(fault, some, scene.robot) for fault in _mistakes(scene.robot)}
+        found = _by_start_pose(some, mended) or _by_replay(scene, some, mended)
         if not found:
             break
         fault, evidence = found
         causes.append(Cause(fault.kind, joint=fault.joint, other=fault.other, evidence=evidence))
-        episodes = mended[fault]
+        episodes = _undo(fault, episodes, scene.robot)
     return causes, episodes
+
+
+def _opening(episodes: Sequence[RecordedEpisode]) -> list[RecordedEpisode]:
+    """Every mistake is tried on a copy, so a long recording is cut down first."""
+    return [
+        replace(
+            each,
+            sensors={name: rows[: _TICKS + 1] for name, rows in each.sensors.items()},
+            command=each.command[:_TICKS],
+        )
+        for each in episodes[:_EPISODES]
+    ]
 
 
 def _mistakes(robot: RobotSpec) -> list[Fault]:

@@ -55,7 +55,8 @@ def sliding_joints(model: Model) -> frozenset[str]:
 def _listed(model: Model) -> list[Unknown]:
     mj, robot = model.mj, model.scene.robot
     ranges, step, listed = robot.uncertainty, float(mj.opt.timestep), []
-    zero_error = 0.015 if model.floating else 5e-4  # rad; a floating base can lean to hide a wrong zero
+    touches = bool(floor_pairs(mj))  # then the floor's give passes for a wrong zero, or a heavy foot
+    zero_error, mass_error = (0.015, 0.01 * mj.body_mass.sum()) if touches else (5e-4, 0.0)  # rad, kg
     for name in robot.actuated:
         listed += [
             Unknown("motor_strength", name, *ranges.motor_strength, 0.015),
@@ -70,11 +71,12 @@ def _listed(model: Model) -> list[Unknown]:
         ]
         if mj.dof_damping[dof]:
             listed.append(Unknown("damping", name, *ranges.damping, 0.3))
-    bodies = [mj.body(index).name or f"body {index}" for index in range(1, mj.nbody)]
-    listed += [Unknown("mass", name, *ranges.mass, 0.02, 0.05) for name in bodies]
+    for body in map(mj.body, range(1, mj.nbody)):
+        error = min(max(0.02, mass_error / (body.mass.item() or 1)), 1.0)
+        listed.append(Unknown("mass", body.name or f"body {body.id}", *ranges.mass, error, 0.05))
     lightest = -0.8 * mj.body_mass[model.loaded_body] * ranges.mass[0]
     listed.append(Unknown("payload", None, *ranges.payload, 0.003 * mj.body_mass.sum(), lightest))
-    if floor_pairs(mj):
+    if touches:
         listed += [
             Unknown("contact_friction", None, *ranges.contact_friction, 0.2, 0.02),
             Unknown(CONTACT_TIME, None, *_CONTACT_TIMES, 0.002, 2 * step),
