@@ -94,8 +94,8 @@ class Inquest:
         scores = np.abs(through @ self._pull) / np.sqrt(precision.clip(min=1e-30))
         healthy = np.abs(self._healthy @ through.T) / np.sqrt(precision.clip(min=1e-30))
         tails = np.quantile(healthy, 1 - _TAIL, axis=0).clip(min=1.0)
-        past = scores / tails > np.quantile((healthy / tails).max(1), 1 - FALSE_ALARMS)
-        scores *= past * np.array([each.odds for each in self._suspects])
+        scores *= [each.odds for each in self._suspects]
+        scores *= scores / tails > np.quantile((healthy / tails).max(1), 1 - FALSE_ALARMS)
         return int(scores.argmax()) if scores.any() else None
 
     def _finding(self, index: int) -> Finding:

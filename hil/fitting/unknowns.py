@@ -69,8 +69,9 @@ def _listed(model: Model) -> list[Unknown]:
             Unknown("friction", name, ranges.friction[0] * dry, ranges.friction[1] * dry, error),
             Unknown("encoder_offset", name, *ranges.encoder_offset, max(joint.noise, zero_error), -np.inf),
         ]
-        if mj.dof_damping[dof]:
-            listed.append(Unknown("damping", name, *ranges.damping, 0.3))
+        if viscous := mj.dof_damping[dof]:  # a drive's own damping can be far larger, and is never exact
+            error = max(0.3, 0.02 * (motor.kd if motor else 0) / viscous)
+            listed.append(Unknown("damping", name, *ranges.damping, error))
     for body in map(mj.body, range(1, mj.nbody)):
         error = min(max(0.02, mass_error / (body.mass.item() or 1)), 1.0)
         listed.append(Unknown("mass", body.name or f"body {body.id}", *ranges.mass, error, 0.05))
