@@ -93,7 +93,8 @@ def main() -> None:
     robot = agent.scene.robot
     bundle = assemble(agent, Monitor(agent.measured_scorer, agent.policy.contract(), [8], 0), 0, {})
     recorded = samples(bundle.arrays(REFERENCE), "recorded", "policy")[0]
-    readings = [{name: recorded[name][row] for name in bundle.contract.sensors} for row in range(100)]
+    rows = range(len(recorded["state"]))
+    readings = [{name: recorded[name][row] for name in bundle.contract.sensors} for row in rows]
 
     controller = Controller(bundle, options.engine, explore=False, seed=0)
     controller.start(GOAL)

@@ -47,15 +47,17 @@ class Machine:
             f"Libraries: {', '.join(f'{name} {version}' for name, version in self.libraries.items())}",
             f"Engines: {', '.join(self.engines) or 'none'}",
         ]
-        if self.absent:
+        if self.absent and self.install_steps():
             lines += ["For more engines, in Driftgate's folder:"]
             lines += [f"  {step}" for step in self.install_steps()]
         return lines
 
     def install_steps(self) -> list[str]:
         if not self.jetson:
-            gpu = "pip uninstall -y onnxruntime && pip install '.[gpu]'  # on x86-64 with an NVIDIA GPU"
-            return ["pip install '.[cpu]'" if "cpu" in self.absent else gpu]
+            gpu = "pip uninstall -y onnxruntime && pip install '.[gpu]'  # with an NVIDIA GPU"
+            if "cpu" in self.absent:
+                return ["pip install '.[cpu]'"]
+            return [gpu] if platform.machine() == "x86_64" else []
         l4t = self.jetson.l4t
         if () < l4t < _JETPACK_6:
             return ["pip install '.[cpu]'  # with Python 3.10 or later; the GPU engines need JetPack 6"]

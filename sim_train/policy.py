@@ -154,6 +154,8 @@ class Act(nn.Module):
 
 
 class Policy(nn.Module):
+    identity: Tensor
+
     def __init__(self, task: Task[Any], scene: Scene, hidden: Sequence[int], initial_std: float) -> None:
         super().__init__()
         self._scene = scene
@@ -161,11 +163,13 @@ class Policy(nn.Module):
         self.network = Mlp(self.observe.width, hidden, len(scene.robot.actuators), output_gain=0.01)
         self.log_std = nn.Parameter(torch.full((len(scene.robot.actuators),), math.log(initial_std)))
         self.act = Act(task)
+        self.register_buffer("identity", torch.eye(len(scene.robot.actuators)), persistent=False)
 
     def forward(self, signals: Signals) -> dict[str, Tensor]:
         features, carried = self.observe(signals)
         action = self.network(features)
-        command, clipped = self.act(action + self.log_std.exp() * signals["noise"])
+        spread = self.log_std.exp() * self.identity  # as a matrix, the noise is one node in the graph
+        command, clipped = self.act(action.addmm(signals["noise"], spread))
         next_state = self.observe.next_state(signals["state"], clipped, carried)
         return {"command": command, "action": action, "features": features, "next_state": next_state}
 

@@ -34,7 +34,8 @@ class Engine(Protocol):
     @property
     def outputs(self) -> Mapping[str, Floats]: ...
 
-    def run(self) -> None: ...
+    @property
+    def run(self) -> Callable[[], None]: ...
 
 
 def quiet(_: str) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ class CpuEngine:
                 for ports in (self._session.get_inputs(), self._session.get_outputs())
             )
             addresses = {name: each.ctypes.data for name, each in (self.inputs | self.outputs).items()}
-            self._binding = _bind(self._session, "cpu", addresses)
+            binding = _bind(self._session, "cpu", addresses)
+            try:  # the public wrapper's checks are 5% of a tick
+                self.run = partial(self._session._sess.run_with_iobinding, binding._iobinding, None)
+            except AttributeError:
+                self.run = partial(self._session.run_with_iobinding, binding)
             self.run()
-
-    def run(self) -> None:
-        self._session.run_with_iobinding(self._binding)
 
 
 class CudaEngine:
@@ -117,6 +119,7 @@ def _open_session(graph: bytes, provider: str, *, single: bool) -> Any:
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     if single:
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
+        options.enable_mem_reuse = options.enable_cpu_mem_arena = False  # on rows, both only cost time
     if provider == CUDA:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     providers = [(provider, _CUDA_OPTIONS if provider == CUDA else {})]

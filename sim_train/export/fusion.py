@@ -5,7 +5,7 @@ code from the cache. Such a run is an affine map, so its matrix is found by runn
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +17,9 @@ _FREE = {"Cast", "Identity"}  # between floats, engines drop them
 _MOVES = {"Concat", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 _SUMS = {"Add", "CumSum", "Neg", "ReduceSum", "Sub"}
 _ELEMENTWISE = {"Abs", "Cos", "Exp", "Floor", "Mul", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh"}
-_ROWS = 7  # of the trial that finds each tensor's shape
 _MAX_ENTRIES = 4096  # of a matrix, for each node that it saves; past this, the product is the slower
 _MAX_WIDTH = 256
+_ROWS = _MAX_WIDTH + 1  # of the trial that finds the shapes, so that no row's width passes for the batch
 _MAX_OFFSET = 100.0  # a larger one cancels against the product, and digits are lost
 _UNIT = 2.0**30  # so long that an offset does not blur the matrix
 
@@ -45,11 +45,14 @@ def fuse(model: ModelProto) -> ModelProto:
     products = dict(_products(parts, varying, runs))
     nodes = []
     for node in parts.nodes:
-        # A replaced output of a Split still needs some name.
-        outputs = [f"{name}/unused" if name in products else name for name in node.output]
-        nodes.append(rewired(node, node.input, outputs))
+        nodes.append(_giving_up(node, products))
         nodes += (each for name in node.output for each in products.get(name, ()))
     return parts.build(nodes)
+
+
+def _giving_up(node: NodeProto, names: Container[str]) -> NodeProto:
+    """The node, no longer making these tensors. A Split may still be needed for its others."""
+    return rewired(node, node.input, [f"{name}/unused" if name in names else name for name in node.output])
 
 
 def _ones(parts: Parts, rows: int) -> Values:
@@ -143,7 +146,7 @@ def _products(parts: Parts, varying: Shapes, runs: dict[str, _Run]) -> Iterator[
             continue
         units = np.eye(sum(sizes) + 1, sum(sizes), dtype=np.float32) * _UNIT  # the last row is zeros
         feed = dict(zip(run.sources, np.split(units, np.cumsum(sizes)[:-1], axis=1), strict=True))
-        nodes = [node for node in parts.nodes if feed.keys().isdisjoint(node.output)]
+        nodes = [_giving_up(node, feed) for node in parts.nodes]
         rows = parts.probe(nodes, _ones(parts, len(units)) | feed, [name])[name]  # shapes may come from any
         if not (np.isfinite(rows).all() and np.abs(rows[-1]).max() <= _MAX_OFFSET):
             continue

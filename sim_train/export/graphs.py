@@ -52,7 +52,7 @@ def to_onnx(module: nn.Module, widths: Mapping[str, int]) -> bytes:
         except RuntimeError as error:
             cause = str(error).splitlines()[0]
             raise InputError(
-                f"A term of the task cannot be exported: {cause} Use simpler torch operations."
+                f"A term of the task cannot be exported: {cause.rstrip('.')}. Use simpler torch operations."
             ) from None
     model = onnx.load_from_string(file.getvalue())
     for port in model.graph.output:

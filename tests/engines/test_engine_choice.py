@@ -1,14 +1,14 @@
 """ONNX Runtime on CUDA, `auto` and `bench`. The GPU is the stand-in."""
 
 import ctypes
-import sys
-import time
+from types import SimpleNamespace
 
 import pytest
 
 from deploy.bundle import read_bundle
 from deploy.engine import require_onnxruntime
-from deploy.engines.onnx_runtime import CUDA, CpuEngine
+from deploy.engines.onnx_runtime import CUDA
+from deploy.latency import time_ticks
 from deploy.loading import load
 
 
@@ -81,9 +81,9 @@ def test_an_absent_engine_is_an_error_and_never_a_fallback(cli, driver, bundle_p
 def test_auto_takes_the_faster_at_the_control_rate_and_says_why(trt, bundle_path, monkeypatch, slow, taken):
     def ticks(policy, monitor, count, period):
         assert period == 0.02
-        return timed(policy, monitor, count) + 1e6 * policy.description.startswith(slow)
+        return time_ticks(policy, monitor, count) + 1e6 * policy.description.startswith(slow)
 
-    timed, said = sys.modules["deploy.loading"].time_ticks, []
+    said = []
     monkeypatch.setattr("deploy.loading.time_ticks", ticks)
     assert load(read_bundle(bundle_path), "auto", said.append).name == taken
     assert said[-1].startswith(f"auto took {taken}, the fastest at 50 Hz (p90: cpu ")
@@ -101,7 +101,6 @@ def test_auto_names_an_engine_that_is_wrong_or_broken(trt, untrained, monkeypatc
 
 def test_bench_times_each_engine_present_both_ways(cli, trt, bundle_path, monkeypatch):
     monkeypatch.setattr("deploy.bench._TIGHT_TICKS", 20)
-    monkeypatch.setattr(CpuEngine, "run", lambda self, run=CpuEngine.run: (run(self), time.sleep(1e-3)))
     report = cli("bench", bundle_path, "--seconds", 0.1, "--json").json
     cpu, tensorrt = report["engines"]
     assert (cpu["name"], tensorrt["name"], report["passed_over"]) == (
@@ -109,5 +108,22 @@ def test_bench_times_each_engine_present_both_ways(cli, trt, bundle_path, monkey
         "tensorrt",
         {"cuda": "is absent"},
     )
-    assert report["ticks"] == 5 and 1000 <= cpu["p50_us"] <= cpu["p99_us"] <= cpu["worst_us"]
-    assert cpu["tight"]["p50_us"] >= 1000 and cpu["tight_with_monitor"]["p50_us"] >= 2000
+    assert report["ticks"] == 5 and 0 < cpu["p50_us"] <= cpu["p99_us"] <= cpu["worst_us"]
+    assert 0 < cpu["tight"]["p50_us"] < cpu["tight_with_monitor"]["p50_us"]
+
+
+def test_ticks_are_timed_without_their_pauses_and_a_stall_brings_no_burst(monkeypatch):
+    now, starts = [0.0], []
+
+    def wait(seconds):
+        now[0] += seconds
+
+    def run():
+        starts.append(now[0])
+        wait(0.08 if len(starts) == 2 else 0.001)
+
+    monkeypatch.setattr("deploy.latency.time", SimpleNamespace(perf_counter=lambda: now[0], sleep=wait))
+    policy, monitor = SimpleNamespace(inputs={}, run=run), SimpleNamespace(inputs={}, run=lambda: wait(0.002))
+    times = time_ticks(policy, monitor, 4, 0.02)
+    assert times.round().tolist() == [[1000, 3000], [80000, 82000], [1000, 3000], [1000, 3000]]
+    assert starts == pytest.approx([0.02, 0.04, 0.122, 0.142])
