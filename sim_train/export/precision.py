@@ -84,13 +84,16 @@ class _Lowering:
         return self._parts.build(nodes).SerializeToString()
 
     def _as_fp16(self, node: NodeProto, layer: int) -> list[NodeProto]:
+        """Without the idle Flattens, ONNX Runtime drops the casts, and so hides their rounding."""
         x, weight, bias, y = (f"layer{layer}/{name}" for name in ("x", "weight", "bias", "y"))
         for name, original in zip((weight, bias), node.input[1:], strict=True):
             self._constants[name] = self._constants[original].astype(np.float16)
         return [
-            helper.make_node("Cast", node.input[:1], [x], to=TensorProto.FLOAT16),
+            helper.make_node("Cast", node.input[:1], [f"{x}/cast"], to=TensorProto.FLOAT16),
+            helper.make_node("Flatten", [f"{x}/cast"], [x]),
             rewired(node, [x, weight, bias], [y]),
-            helper.make_node("Cast", [y], node.output, to=TensorProto.FLOAT),
+            helper.make_node("Flatten", [y], [f"{y}/kept"]),
+            helper.make_node("Cast", [f"{y}/kept"], node.output, to=TensorProto.FLOAT),
         ]
 
     def _as_int8(self, node: NodeProto, layer: int) -> list[NodeProto]:

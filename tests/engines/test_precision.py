@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from deploy.bundle import POLICY, read_bundle
 from deploy.engine import open_engine
+from deploy.loading import load
 from deploy.verify import verify
 from firmware_bridge.errors import CheckFailed
 from sim_train.export import closed_loop
@@ -59,6 +60,11 @@ def test_a_bug_in_a_lowered_policy_is_still_caught(untrained, precision):
     assert "commands are near torch's" in named(verify(swapped, "cpu"), "fail")
     blind = edited(bundle, lambda each: each.name.endswith("matrix"), lambda matrix: matrix * 1.01)
     assert "features equal torch's on recorded inputs" in named(verify(blind, "cpu"), "fail")
+
+
+def test_the_cpu_engine_really_rounds_to_fp16(untrained):
+    action = load(untrained("fp16"), "cpu").policy.outputs["action"]  # of the last reference sample
+    assert action != 0 and action == action.astype(np.float16)
 
 
 def past_fp16(network):
