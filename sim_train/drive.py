@@ -19,7 +19,9 @@ class Drive:
         self._limit = torch.tensor([motor.torque_limit for motor in motors])
         self._by_position = torch.tensor([motor.mode == "position" for motor in motors])
         self._rows = torch.arange(plant.count)
-        longest = max(robot.uncertainty.delay[1], round(float(plant.parameters["delay"].max()), 6))
+        longest = robot.uncertainty.delay[1]
+        if plant.on_host:  # a fault may have taken it past the range
+            longest = max(longest, round(float(plant.parameters["delay"].max()), 6))
         depth = math.ceil(longest * robot.rate) + 1
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
