@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from firmware_bridge.errors import unknown
-from firmware_bridge.schema import Positive, Range, Schema
+from firmware_bridge.schema import Positive, Range, Schema, Share
 from firmware_bridge.spec import RobotSpec
 
 FilterKind = Literal["hampel", "median", "none"]
@@ -77,6 +77,7 @@ class GuardRule(Schema):
 
     floor: float
     ticks: Annotated[int, Field(ge=1)]
+    warned: Share | None = None  # of held-out simulated crashes, in time
 
 
 class MonitorContract(Schema):

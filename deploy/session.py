@@ -159,8 +159,9 @@ def _choose_guard(
     elif explore:
         return None, skipped(name, "its floor does not hold under exploration. --guard-floor sets one")
     elif rule is None:
-        return None, skipped(name, "this bundle has no floor. Export it again")
-    return rule, holds(name, True, f"floor {rule.floor:.3g}, on {rule.ticks} readings in a row")
+        return None, skipped(name, "this bundle's monitor has no floor")
+    record = "" if rule.warned is None else f"; it warned of {rule.warned:.0%} of simulated crashes"
+    return rule, holds(name, True, f"floor {rule.floor:.3g}, on {rule.ticks} readings in a row{record}")
 
 
 def run_episodes(

@@ -82,7 +82,7 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
             "robot": record({"name": text, "rate": number}),
             "bundle_digest": text,
             "realness": record(dict.fromkeys(Realness.model_fields, text)),
-            "guard": record({"floor": number, "ticks": integer}),
+            "guard": record({"floor": number, "ticks": integer, "warned": number}),
             "shadow": flag,
             "checks": {"type": "array", "items": record(dict.fromkeys(Check.model_fields, text))},
         },

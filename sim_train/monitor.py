@@ -1,17 +1,62 @@
 """The monitor: an interval critic of the deployed policy, on what the robot itself can measure."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from deploy.contract import Contract, MonitorContract
+from deploy.contract import Contract, GuardRule, MonitorContract
 from sim_train.graph import Signals
 from sim_train.learning.critic import COVERAGE, Critic
 from sim_train.learning.schedule import lambda_for
 from sim_train.learning.settings import TrainSettings
+from sim_train.networks import Mlp, load_weights
 from sim_train.scorer import Scorer
 from sim_train.seeds import seeded, stream
+
+GUARD_S, MIN_GUARD_TICKS = 0.06, 3  # under the floor: longer than one bad reading stays in a short history
+_GUARD_BUFFERS = ("bottom", "calm", "floor", "warned")
+_SHARPNESS = 2.0  # on the log-odds, so that the slight doubts of healthy running leave the interval alone
+
+
+def guard_ticks(rate: float) -> int:
+    return max(MIN_GUARD_TICKS, round(GUARD_S * rate))
+
+
+class MonitorCritic(Critic):
+    """A fourth output gives the log-odds of a crash, and slides the lower bound towards `bottom`.
+
+    A 5% quantile alone cannot rank the one step in 100,000 on which a guard may trip.
+    """
+
+    NEVER = 1e3  # a `calm` that no log-odds reach
+    bottom: Tensor
+    calm: Tensor
+    floor: Tensor
+    warned: Tensor
+
+    def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
+        super().__init__(inputs, hidden)
+        self.network = Mlp(inputs, hidden, 4, output_gain=0.1)
+        self.register_buffer("bottom", torch.zeros(()))  # the return that stands for a crash
+        self.register_buffer(
+            "calm", torch.tensor(self.NEVER)
+        )  # the log-odds at which the bound is halfway there
+        self.register_buffer("floor", torch.tensor(-math.inf))
+        self.register_buffer("warned", torch.tensor(-1.0))  # see `GuardRule`; negative if unknown
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        interval, odds = self.parts(inputs)
+        low, rest = interval.split((1, 2), dim=1)
+        slide = (low - self.bottom).relu() * (_SHARPNESS * (odds - self.calm)).sigmoid()
+        return torch.cat([low - slide, rest], dim=1)
+
+    def parts(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The interval of a healthy robot's return, and the log-odds."""
+        value, reach, odds = self.network(inputs).split((1, 2, 1), dim=1)
+        below, above = (nn.functional.softplus(reach) * self.stretch).split(1, dim=1)
+        return torch.cat([value - below, value, value + above], dim=1) * self.scale + self.shift, odds
 
 
 class Monitor(nn.Module):
@@ -25,7 +70,7 @@ class Monitor(nn.Module):
             *(name for name in contract.robot.sensors if name not in contract.sensors),
         ]
         with seeded(stream(seed, "monitor weights")):
-            self.critic = Critic(sum(self.widths[name] for name in self._critic_inputs), hidden)
+            self.critic = MonitorCritic(sum(self.widths[name] for name in self._critic_inputs), hidden)
 
     def forward(self, signals: Signals) -> dict[str, Tensor]:
         score = self.scorer(signals)
@@ -36,6 +81,24 @@ class Monitor(nn.Module):
         twin = Monitor(self.scorer, self._contract, self.critic.network.hidden, seed=0)
         twin.load_state_dict(self.state_dict())
         return twin
+
+    def load(self, weights: Mapping[str, Tensor], source: object) -> None:
+        """A monitor that was stored with three outputs keeps its interval, and has no guard."""
+        last = f"critic.network.layers.{len(self.critic.network.hidden)}."
+        if "critic.floor" not in weights:
+            added = {f"critic.{name}": getattr(self.critic, name) for name in _GUARD_BUFFERS}
+            weights = added | {
+                name: torch.cat([each, 0 * each[:1]]) if name.startswith(last) else each
+                for name, each in weights.items()
+            }
+        load_weights(self, weights, source)
+
+    def guard(self) -> GuardRule | None:
+        floor, warned = float(self.critic.floor), float(self.critic.warned)
+        if not math.isfinite(floor):
+            return None
+        ticks = guard_ticks(self._contract.robot.rate)
+        return GuardRule(floor=floor, ticks=ticks, warned=round(warned, 3) if warned >= 0 else None)
 
     def inputs(self, signals: Signals) -> Tensor:
         return torch.cat([signals[name] for name in self._critic_inputs], dim=1)
@@ -51,4 +114,5 @@ class Monitor(nn.Module):
             reward_terms=self.scorer.reward_terms,
             left_out=tuple(self.scorer.left_out),
             metrics=self.scorer.metrics,
+            guard=self.guard(),
         )

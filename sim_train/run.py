@@ -126,7 +126,7 @@ class Run:
         )
         tensors, notes = self.load("monitor") if self.has("monitor") else ({}, {})
         if notes.get("policy") == _fingerprint(agent):
-            load_weights(monitor, tensors, self._file("monitor"))
+            monitor.load(tensors, self._file("monitor"))
         else:
             MonitorFit(monitor, Subject.of_agent(agent), self.setup.train, self.record.seed).fit(
                 monitor.critic

@@ -24,6 +24,7 @@ LIGHT_PUSH = 0.05  # rad/s or m/s
 _CAPS = sorted(base << power for base in (2, 3) for power in range(12))  # units in a layer: 2, 3, 4, 6, 8...
 _BEFORE_FINE_TUNING = 2.0  # times the tolerance, since fine-tuning wins some of it back
 _MONITOR_SLACK = 1.2  # of the original's interval score
+_GUARD_SLACK = 0.85  # of the share of crashes that the original's guard warns of
 _TIMING_MARGIN = 1.1  # so that noise does not push the chosen width past its target
 _LEAST_CRITIC = 32  # units; the training critic never runs on the robot, so it is cut less
 
@@ -118,7 +119,7 @@ class Search:
         return Accepted(Onboard(recovered.agent, monitor), recovered, before, after, ratio)
 
     def _prune_monitor(self, agent: Agent, cap: int) -> tuple[Monitor, float]:
-        """As narrow as the actor, or wider until its interval scores nearly as well as the original's."""
+        """As narrow as the actor, or wider until its interval and guard do nearly as well as before."""
         whole = self._original.monitor.copy()
         episodes = MonitorFit(whole, Subject.of_agent(agent), agent.setup.train, self._seed)
         episodes.calibrate(whole.critic)
@@ -128,10 +129,13 @@ class Search:
             cut(monitor.critic.network, cap, episodes.inputs)
             episodes.fit(monitor.critic)
             ratio = episodes.held_out(monitor.critic).score / original_score
-            if ratio <= _MONITOR_SLACK or cap >= max(whole.critic.network.hidden):
+            warned = float(monitor.critic.warned)
+            guards = warned < 0 or warned >= _GUARD_SLACK * whole.critic.warned
+            if (ratio <= _MONITOR_SLACK and guards) or cap >= max(whole.critic.network.hidden):
                 return monitor, ratio
             layers = named(monitor.critic.network.hidden)
-            self.rejected.append(f"monitor {layers}: its interval score stayed at {ratio:.0%}")
+            why = f"interval score stayed at {ratio:.0%}" if guards else f"guard warned of only {warned:.0%}"
+            self.rejected.append(f"monitor {layers}: its {why}")
             cap = _CAPS[_CAPS.index(cap) + 1]
 
     def _reject(self, cap: int, reason: str) -> None:

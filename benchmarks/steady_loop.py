@@ -1,0 +1,155 @@
+"""The whole control loop at 200 Hz, beside a loop that only sleeps: missed deadlines, and memory.
+
+The loop runs the quadruped's graphs with the guard, a recording, a steered goal and the status line. The
+device is the C firmware on a pty, in a process of its own, with a body that stands still.
+"""
+
+import argparse
+import multiprocessing
+import os
+import select
+import sys
+import time
+import tty
+from functools import partial
+from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Event
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from harness import Benchmark
+
+from deploy import Steering, read_bundle, read_recording, run_on_port
+from deploy.bundle import write_bundle
+from deploy.realtime import no_collections, real_time
+from firmware_bridge.description import SIMULATED
+from firmware_bridge.host_firmware import HostFirmware
+from firmware_bridge.spec import RobotSpec
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from firmware_bench import still_sensors
+from small import changed
+
+RATE = 200
+PERIOD_US = 1_000_000 // RATE
+SETTLED_SHARE = 0.2  # of the run, after which the memory should not grow
+
+
+def build(path: Path) -> None:
+    """Untrained weights cost as much to run. In a process of its own, as the robot has no torch."""
+    from sim_train.agent import Agent
+    from sim_train.export.bundling import assemble
+    from sim_train.monitor import Monitor
+    from sim_train.task_file import load_task
+
+    agent = Agent(load_task("quadruped"))
+    monitor = Monitor(agent.measured_scorer, agent.policy.contract(), agent.setup.train.monitor, 0)
+    robot = agent.scene.robot.model_copy(update={"rate": float(RATE)})
+    write_bundle(changed(assemble(agent, monitor, 0, {}), "contract", robot=robot), path)
+
+
+def device(spec: RobotSpec, cpu: int, names: Connection) -> None:
+    line, host_end = os.openpty()
+    tty.setraw(host_end)
+    os.set_blocking(line, False)
+    firmware, sensors, noise = (
+        HostFirmware(spec, f"{SIMULATED}none", 1),
+        still_sensors(spec),
+        np.random.default_rng(0),
+    )
+    sensors["joint_pos"][:] = [joint.home for joint in spec.joints.values()]
+    names.send(os.ttyname(host_end))
+    with real_time(cpu), no_collections():
+        began, tick = time.monotonic_ns() // 1000, 0
+        while True:
+            due_us = (tick + 1) * PERIOD_US
+            if select.select([line], [], [], max(0, began + due_us - time.monotonic_ns() // 1000) / 1e6)[0]:
+                firmware.receive(os.read(line, 4096))
+            now_us = time.monotonic_ns() // 1000 - began
+            if now_us >= due_us:  # a microcontroller would have sampled on time
+                tick = now_us // PERIOD_US
+                now_us = tick * PERIOD_US
+                sensors["gyro"][:], sensors["orientation"][1:] = noise.normal(0, 1e-3, (2, 3))
+            firmware.tick(now_us, sensors)
+            if (sent := firmware.transmit()) and select.select([], [line], [], 0)[1]:
+                os.write(line, sent)
+
+
+def empty_loop(seconds: float, cpu: int, start: Event, results: Connection) -> None:
+    """A deadline is missed if it is still asleep when the next one comes."""
+    start.wait()
+    with real_time(cpu), no_collections():
+        began, tick, missed = time.monotonic(), 0, 0
+        while tick < seconds * RATE:
+            time.sleep(max(0.0, began + (tick + 1) / RATE - time.monotonic()))
+            reached = max(tick + 1, int((time.monotonic() - began) * RATE))
+            tick, missed = reached, missed + reached - tick - 1
+    results.send(missed / tick)
+
+
+def resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def measure(folder: Path, seconds: float) -> dict[str, Any]:
+    context, recording = multiprocessing.get_context("spawn"), folder / "run.mcap"
+    builder = context.Process(target=build, args=(folder / "quadruped.dgate",))
+    builder.start()
+    builder.join()
+    bundle, other_cpu = read_bundle(folder / "quadruped.dgate"), min(os.sched_getaffinity(0))
+    (answers, answer), start, memory = context.Pipe(), context.Event(), []
+    beside = [
+        context.Process(target=device, args=(bundle.contract.robot, other_cpu, answer), daemon=True),
+        context.Process(target=empty_loop, args=(seconds, other_cpu, start, answer), daemon=True),
+    ]
+    for process in beside:
+        process.start()
+
+    def steer(steering: Steering) -> None:
+        while steering.wait(0.1) and steering.time < seconds:
+            start.set()
+            steering.set(forward=np.sin(steering.time))
+
+    try:
+        summary = run_on_port(
+            bundle,
+            answers.recv(),
+            record=recording,
+            overwrite=True,
+            engine="cpu",
+            steer=steer,
+            guard_floor=-1e9,
+            notify=partial(print, file=sys.stderr),
+            status=lambda line: line.startswith("running") and memory.append(resident_mb()),
+        )
+        empty = answers.recv()
+    finally:
+        for process in beside:
+            process.kill()
+    recorded, missed = len(read_recording(recording).episodes[0].command), summary.missed_deadlines
+    recording.unlink()
+    share, settled = missed / (summary.ticks + summary.lost_ticks), memory[round(SETTLED_SHARE * len(memory))]
+    return {
+        "ticks": summary.ticks,
+        "recorded_ticks": recorded,
+        "missed_deadlines": missed,
+        "missed": share,
+        "empty_loop_missed": empty,
+        "excess": share - empty,
+        "memory_mb": round(settled, 2),
+        "memory_growth_mb": round(memory[-1] - settled, 2),
+        "latency": {name: each.model_dump() for name, each in summary.latency.items()},
+        "checks": {check.name: check.status for check in summary.checks},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600.0)
+    benchmark = Benchmark("steady_loop", parser)
+    benchmark.finish(benchmark.step("loop", partial(measure, benchmark.folder, benchmark.options.seconds)))
+
+
+if __name__ == "__main__":
+    main()

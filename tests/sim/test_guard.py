@@ -1,0 +1,51 @@
+"""The guard's floor: how it is found, and that it stops a falling robot through the real firmware."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from small import SAMPLES
+
+from deploy.contract import GuardRule, Metric
+from deploy.guard import Guard
+from sim_train.crashes import Crashes, crashed
+from sim_train.monitor import MonitorCritic
+from sim_train.run import Run
+
+
+@pytest.mark.parametrize("ticks", [1, 3])
+def test_the_floor_is_calibrated_for_the_very_rule_that_the_robot_runs(ticks):
+    signal = torch.randn(30, 200, generator=torch.Generator().manual_seed(0))
+    crashes = Crashes(torch.tensor([math.inf, 20.0]).repeat(100), torch.full((200,), 25))
+    guard = Guard(GuardRule(floor=-2 / ticks**1.5, ticks=ticks))
+    trips = np.array([guard.trips(row.numpy()) for row in signal[1:]])
+    expected = np.where(crashes.happened, trips[:15].any(0), trips[:25].any(0))
+    assert 20 < expected.sum() < 180
+    assert (crashes.tripping_levels(signal, ticks, lead_ticks=5) < guard.rule.floor).tolist() == list(
+        expected
+    )
+
+
+def test_one_good_reading_starts_the_count_again_and_a_nan_is_no_good_reading():
+    guard = Guard(GuardRule(floor=0, ticks=2))
+    assert [bool(guard.trips(low)) for low in (-1, 0, -1, math.nan)] == [False, False, False, True]
+
+
+def test_a_crash_is_a_failure_or_a_peak_past_its_bound():
+    metrics = {"error": Metric(unit="m", at_most=1), "force": Metric(unit="N", reduce="max", at_most=30)}
+    score = {"terminated": torch.tensor([[0], [0], [1]]), "metrics": torch.tensor([[5, 29], [0, 31], [0, 0]])}
+    assert crashed(score, metrics).flatten().tolist() == [False, True, True]
+
+
+def test_the_odds_of_a_crash_move_the_lower_bound_alone():
+    critic, inputs = MonitorCritic(2, [4]), torch.randn(5, 2, generator=torch.Generator().manual_seed(0))
+    critic.bottom.fill_(-50)
+    calm = critic(inputs)
+    critic.calm.fill_(-20)
+    assert torch.equal(calm, critic.parts(inputs)[0]) and torch.equal(critic(inputs)[:, 1:], calm[:, 1:])
+    assert critic(inputs)[:, 0].tolist() == pytest.approx([-50] * 5)
+
+
+def test_a_monitor_stored_without_a_floor_has_no_guard():
+    assert Run(SAMPLES / "run-format-1").subject().monitoring()[1].guard is None
