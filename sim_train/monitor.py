@@ -93,6 +93,17 @@ class Monitor(nn.Module):
             }
         load_weights(self, weights, source)
 
+    def input_terms(self) -> Tensor:
+        """For each of the critic's inputs, the index of the observation term or the sensor that it is from."""
+        layout = self._contract.observation
+        by_time = [
+            index for index, term in enumerate(layout.terms) for _ in range(term.width)
+        ] * layout.history
+        terms = by_time if layout.order == "time" else sorted(by_time)
+        for index, name in enumerate(self._critic_inputs[1:], start=len(layout.terms)):
+            terms += [index] * self.widths[name]
+        return torch.tensor(terms)
+
     def guard(self) -> GuardRule | None:
         floor, warned = float(self.critic.floor), float(self.critic.warned)
         if not math.isfinite(floor):

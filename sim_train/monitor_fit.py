@@ -15,7 +15,7 @@ from sim_train.learning.settings import TrainSettings
 from sim_train.monitor import Monitor, MonitorCritic, guard_ticks
 from sim_train.networks import moments
 from sim_train.seeds import stream
-from sim_train.stress import Stress
+from sim_train.stress import Stress, steer
 from sim_train.subject import Subject
 from sim_train.threads import torch_threads
 from sim_train.trace import Trace, run_episodes, settling_steps
@@ -23,8 +23,9 @@ from sim_train.trace import Trace, run_episodes, settling_steps
 DOOMED_S = 0.5  # before a crash, the readings that the monitor learns to recognise
 FALSE_TRIPS = 0.008  # of healthy episodes: calibrated on 300, it then passes 2% once in 50 fits
 _ROUNDS = 6  # the returns' tails are bootstrapped again before each
-_BATCH = (832, 64, 128)  # healthy readings, the most alarming of them, and doomed ones
-_WEIGHTS = (1.0, 0.2, 0.1)  # of the same, in the loss on the log-odds
+_BATCH = (768, 128, 64, 128)  # healthy readings for the interval; harmless, alarming and doomed ones
+_WEIGHTS = (1.0, 0.2, 0.1)  # of the last three, in the loss on the log-odds
+_HIDDEN_SHARE = 0.3  # of their terms, so that the odds lean on every sign and not on the handiest one
 _ALARMING_SHARE = 0.02
 _LEARNING_RATE = 5e-3
 _BOTTOM = 3.0  # standard deviations under the worst of the healthy returns
@@ -54,7 +55,10 @@ class MonitorFit:
         self._stress_held_out = torch.arange(stress.count) >= count
 
         self.inputs = trace.rows["inputs"][:-1][trace.live]
-        self._safe = (_ticks_to_crash(trace) > DOOMED_S * self._rate)[trace.live]
+        self._harmless, self._terms = trace.rows["inputs"][:-1][self._safe(trace)], monitor.input_terms()
+        if subject.scene.goals:  # training holds a goal still, but a person does not
+            steered = collect(steer(subject.env(count // 4, stream(seed, "steered"), steps=steps), steps))
+            self._harmless = torch.cat([self._harmless, steered.rows["inputs"][:-1][self._safe(steered)]])
         left = _ticks_to_crash(stressed)
         begun = torch.arange(len(left))[:, None] > stress.onset
         doomed = (left > 0) & (left <= DOOMED_S * self._rate) & begun & ~self._stress_held_out
@@ -74,11 +78,11 @@ class MonitorFit:
         optimiser = torch.optim.Adam(critic.parameters(), _LEARNING_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _ROUNDS * updates)
         for _ in range(_ROUNDS):
-            parts = _over(trace, lambda row: torch.cat(critic.parts(row), dim=1))
-            returns = trace.returns(parts[..., :3], discount)[trace.live]
+            returns = trace.returns(_over(trace, lambda row: critic.parts(row)[0]), discount)[trace.live]
             critic.rescale(*moments(returns[:, 1]), rate=1.0)
-            odds = parts[:-1, :, 3][trace.live][self._safe]
-            alarming = inputs[self._safe][odds.topk(math.ceil(_ALARMING_SHARE * len(odds))).indices]
+            with torch.no_grad():
+                odds = torch.cat([critic.parts(rows)[1][:, 0] for rows in self._harmless.split(4096)])
+            alarming = self._harmless[odds.topk(math.ceil(_ALARMING_SHARE * len(odds))).indices]
             for _ in range(updates):
                 optimiser.zero_grad()
                 self._loss(critic, returns, alarming, generator).backward()
@@ -93,10 +97,10 @@ class MonitorFit:
     def calibrate(self, critic: MonitorCritic) -> None:
         """The interval's width and the guard's floor."""
         if critic.calm < MonitorCritic.NEVER:
-            odds = -self._floor(-_over(self._held_out, lambda row: critic.parts(row)[1])[..., 0])
+            odds = -self._floor(lambda row: -critic.parts(row)[1])
             critic.calm.fill_(max(0.0, odds - _TRIP_ODDS) if math.isfinite(odds) else MonitorCritic.NEVER)
         critic.stretch.mul_(self.held_out(critic).stretch_needed())
-        critic.floor.fill_(self._floor(_over(self._held_out, critic)[..., 0]))
+        critic.floor.fill_(self._floor(critic))
 
         crashes, low = Crashes.of(self._stressed), _over(self._stressed, critic)[..., 0]
         levels = crashes.tripping_levels(low, guard_ticks(self._rate), math.ceil(LEAD_S * self._rate))
@@ -107,29 +111,42 @@ class MonitorFit:
     def held_out(self, critic: MonitorCritic) -> Intervals:
         return Intervals.of(self._held_out, _over(self._held_out, critic), self._settings.discount)
 
-    def _floor(self, signal: Tensor) -> float:
-        """Split conformal, over the held-out episodes that did not crash. With none, nothing is under it."""
-        crashes = Crashes.of(self._held_out)
-        levels = crashes.tripping_levels(signal, guard_ticks(self._rate))[~crashes.happened]
-        rank = max(1, round(FALSE_TRIPS * len(crashes.at)))
-        return float(levels.kthvalue(rank).values) if len(levels) >= rank else -math.inf
+    def _floor(self, signal: Callable[[Tensor], Tensor]) -> float:
+        """Split conformal, over the held-out episodes that did not crash. With none, nothing is under it.
+
+        The fitted episodes flatter it, but where even they call for a lower floor, they get it.
+        """
+        floors = []
+        for trace in (self._held_out, self._trace):
+            crashes, rank = Crashes.of(trace), max(1, round(FALSE_TRIPS * len(trace.length)))
+            levels = crashes.tripping_levels(_over(trace, signal)[..., 0], guard_ticks(self._rate))
+            healthy = levels[~crashes.happened]
+            floors.append(float(healthy.kthvalue(rank).values) if len(healthy) >= rank else -math.inf)
+        return min(floors)
+
+    def _safe(self, trace: Trace) -> Tensor:
+        return trace.live & (_ticks_to_crash(trace) > DOOMED_S * self._rate)
 
     def _loss(
         self, critic: MonitorCritic, returns: Tensor, alarming: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """The interval learns from healthy episodes alone. The log-odds tell them from doomed readings."""
-        pools = (self.inputs, alarming, self._doomed)
+        """The interval learns from healthy episodes alone, and the log-odds from all."""
+        pools = (self.inputs, self._harmless, alarming, self._doomed)
         picks = [
             torch.randint(max(1, len(pool)), (size if len(pool) else 0,), generator=generator)
             for pool, size in zip(pools, _BATCH, strict=True)
         ]
-        interval, odds = critic.parts(
-            torch.cat([pool[rows] for pool, rows in zip(pools, picks, strict=True)])
-        )
-        healthy, alarms, doomed = odds[:, 0].split([len(rows) for rows in picks])
+        healthy, harmless, alarms, doomed = (pool[rows] for pool, rows in zip(pools, picks, strict=True))
+
+        def partly(inputs: Tensor) -> Tensor:
+            draws = torch.rand(len(inputs), len(self._terms.unique()), generator=generator)
+            return inputs.where(draws[:, self._terms] > _HIDDEN_SHARE, critic.network.normaliser.mean)
+
+        interval, odds = critic.parts(torch.cat([healthy, partly(harmless), alarms, partly(doomed)]))
         loss = interval_loss((returns[picks[0]] - interval[: len(healthy)]) / critic.scale).mean()
-        for wrong, weight in zip((healthy[self._safe[picks[0]]], alarms, -doomed), _WEIGHTS, strict=True):
-            loss = loss + weight * nn.functional.softplus(wrong).sum() / max(1, len(wrong))
+        groups = odds.split([len(rows) for rows in picks])[1:]
+        for group, sign, weight in zip(groups, (1, 1, -1), _WEIGHTS, strict=True):
+            loss = loss + weight * nn.functional.softplus(sign * group).sum() / max(1, len(group))
         return loss
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from deploy.steering import SWEEP_S
 from sim_train.env import Env, Transition
 from sim_train.graph import Graph
 from sim_train.parameters import Parameters
@@ -14,9 +15,24 @@ from sim_train.starts import RandomStarts
 from sim_train.subject import Subject
 
 STRESS_S = 3.0
-_KINDS = ("load", "shaking", "gains", "bias")
+_NEW_GOAL_S = 1.0
+_KINDS = ("load", "load", "load", "shaking", "gains", "bias")
 _SHAKING_HZ = 10.0  # and down to a twentieth of that
 _FULL_BIAS = 200  # times a sensor's noise
+
+
+def steer(env: Env, steps: int) -> Env:
+    """Gives it goals that wander as fast as a person may move them."""
+    scene = env.plant.scene
+    low, high = torch.tensor(list(scene.goals.values())).T
+    legs = math.ceil(steps * scene.robot.period / _NEW_GOAL_S) + 1
+    wishes = low.lerp(high, torch.rand(legs + 1, env.count, len(low), generator=env.plant.generator))
+    goals, most = [wishes[-1]], (high - low) * scene.robot.period / SWEEP_S
+    for tick in range(steps):
+        wish = wishes[int(tick * scene.robot.period / _NEW_GOAL_S)]
+        goals.append(wish.clamp(goals[-1] - most, goals[-1] + most))
+    env.steering = torch.stack(goals)
+    return env
 
 
 class Worsening(Env):
@@ -76,16 +92,18 @@ class Stress(Worsening):
         def uniform(low: float, high: float, width: int = 1) -> Tensor:
             return low + (high - low) * torch.rand(count, width, generator=plant.generator)
 
-        has = {kind: torch.arange(count)[:, None] % len(_KINDS) == at for at, kind in enumerate(_KINDS)}
-        ranks = uniform(0, 1, motors)  # from one motor to all of them
-        struck = ranks <= uniform(0, 1).maximum(ranks.amin(1, keepdim=True))
+        kinds = torch.tensor([_KINDS.index(kind) for kind in _KINDS])[torch.arange(count) % len(_KINDS)]
+        has = {kind: kinds[:, None] == _KINDS.index(kind) for kind in _KINDS}
+        # Mostly one or two motors, or the sheer number of them astray would be all that is learnt.
+        shares = uniform(-1, 1, motors)
+        shares = shares.sign() * (shares.abs() / shares.abs().amax(1, keepdim=True)) ** uniform(1, 12)
         limits = torch.tensor([robot.actuators[name].torque_limit for name in robot.actuated])
-        self._load = limits * struck * uniform(-1, 1, motors) * (has["load"] | has["shaking"])
+        self._load = limits * shares * uniform(0.4, 1) * (has["load"] | has["shaking"])
         self._turn = math.tau * robot.period * _SHAKING_HZ * uniform(-3, 0).exp() * has["shaking"]
 
         def worsen(parameters: Parameters) -> None:
             for name, most in (("kp", 3.0), ("kd", 1.0)):
-                factor = (uniform(-1, most).clamp(min=0) ** 2).where(has["gains"] & struck, 1.0)
+                factor = (uniform(-1, most).clamp(min=0) ** 2).where(has["gains"] & (shares.abs() > 0.1), 1.0)
                 parameters[name].mul_(factor)
             for name, sensor in robot.sensors.items():
                 parameters[f"bias:{name}"].add_(_FULL_BIAS * sensor.noise * uniform(-1, 1, 3) * has["bias"])

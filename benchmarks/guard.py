@@ -1,0 +1,205 @@
+"""How early the guard trips before a crash, and how often for nothing, beside a plain threshold.
+
+The faults were chosen by their crash rates alone. The monitor's own stress holds none of their kinds.
+"""
+
+import argparse
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import torch
+from harness import Benchmark
+from torch import Tensor
+
+from deploy.guard import Guard
+from hil.faults import parse_fault
+from hil.faulty import apply_faults
+from sim_train.crashes import LEAD_S, Crashes, crashed
+from sim_train.graph import TRUE
+from sim_train.plant import Plant
+from sim_train.rotations import gravity_direction
+from sim_train.run import Run
+from sim_train.scene import Probe
+from sim_train.stress import Worsening, steer
+from sim_train.subject import Subject
+from sim_train.task_file import load_task
+from sim_train.training import train
+
+FAULTS = {  # as --fault takes them; those in one string come together
+    "quadruped": (
+        "motor_strength=0.2",
+        " ".join(f"motor_strength:front_left_{joint}=0.05" for joint in ("hip", "thigh", "calf")),
+        "delay=0.18",
+        "motor_lag=0.06",
+        "payload=25",
+        "encoder_offset:front_left_hip=0.8",
+    ),
+    "arm": (
+        "payload=4.5",
+        "encoder_offset:shoulder=-0.7",
+        "encoder_offset=-0.3",
+        "motor_strength=7",
+        "sensor_noise=120",
+        "delay=0.2 motor_strength=2.5",
+    ),
+}
+ONSET_S, GROWTH_S, FAULTY_S = (1.0, 1.5), 2.0, 6.0
+PLAIN_TICKS = (1, 2, 3, 5, 8)  # the plain threshold gets whichever of these suits the scored faults best
+SEED = 2000
+
+
+class Faulty(Worsening):
+    """One run of robots for each fault. Those that are `slack` have no kp, as in a safe state that damps."""
+
+    def __init__(self, subject: Subject, faults: tuple[str, ...], each: int, steps: int, growth_s: float):
+        plant, rate = Plant(subject.scene, count=each * len(faults), seed=SEED), subject.scene.robot.rate
+
+        def worsen(_: object) -> None:
+            for index, text in enumerate(faults):
+                apply_faults(map(parse_fault, text.split()), plant, slice(index * each, (index + 1) * each))
+
+        onset = (rate * torch.linspace(*ONSET_S, each)).round().repeat(len(faults))
+        self.slack, self._changes = ~plant.everyone, any(faults)
+        super().__init__(plant, None, steps, worsen, onset, max(1.0, growth_s * rate))
+
+    def set_parameters(self) -> None:
+        super().set_parameters()
+        self.plant.parameters["kp"][self.slack] = 0.0
+        if self._changes:
+            self.plant.configure(self.plant.everyone)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    crashes: Crashes
+    tripped_at: Tensor  # a reading, or infinity
+    plain: Tensor  # (readings, episodes): minus the tilt, or minus the force, as measured
+    impact: Tensor  # N, each episode's peak on the trunk or the tool
+
+
+@torch.no_grad()
+def play(subject: Subject, env: Faulty, *, guarded: bool) -> Outcome:
+    """The robot's own loop, for a batch. If it is not `guarded`, the guard only watches."""
+    (monitor, contract), robot = subject.monitoring(), subject.scene.robot
+    guard, signals = Guard(contract.guard), env.start().signals
+    state, noise = (
+        torch.zeros(env.count, size) for size in (subject.contract.state_size, len(robot.actuators))
+    )
+    crashed_at, tripped_at = torch.full((2, env.count), math.inf)
+    stopped, held, impact, plain = ~env.plant.everyone, env.neutral, torch.zeros(env.count), []
+    for tick in range(int(env.steps.max())):
+        signals = signals | {"state": state, "noise": noise}
+        answer = subject.policy(signals)
+        seen, state = monitor(answer | signals), answer["next_state"]
+        held = torch.where(stopped[:, None], held, env.plant.driven(signals["joint_pos"]))
+        if tick:
+            trips = torch.from_numpy(guard.trips(seen["value"][:, 0].numpy())) & ~stopped
+            tripped_at[trips] = tripped_at[trips].clamp(max=tick)
+            hit = crashed(subject.scorer(signals), subject.scoring.metrics)[:, 0]
+            crashed_at[hit] = crashed_at[hit].clamp(max=tick)
+            stopped |= (seen["terminated"][:, 0] > 0) | (trips & guarded)
+        env.slack = stopped & (robot.safe_state == "damp")
+        impact = impact.maximum(signals[TRUE + "impact"][:, 0])
+        tilt_or_force = (
+            signals["force"] if "force" in signals else gravity_direction(signals["orientation"])[:, :2]
+        )
+        plain.append(-tilt_or_force.norm(dim=1))
+        signals = env.step(torch.where(stopped[:, None], held, answer["command"])).signals
+    return Outcome(Crashes(crashed_at, env.steps), tripped_at, torch.stack(plain), impact)
+
+
+def with_impact(subject: Subject) -> Subject:
+    """In training a trunk passes through the floor, since it has fallen long before."""
+    scene = subject.scene
+    if "impact" in scene.probes:
+        return subject
+    spec, site = mujoco.MjSpec.from_string(scene.mjcf), scene.robot.sensors["orientation"].site
+    for geom in spec.site(site).parent.geoms:
+        geom.contype = 1
+    probes = scene.probes | {"impact": Probe(kind="peak_force", site=site)}
+    return replace(subject, scene=scene.model_copy(update={"mjcf": spec.to_xml(), "probes": probes}))
+
+
+def share(flags: Tensor) -> float | None:
+    return round(flags.float().mean().item(), 4) if len(flags) else None
+
+
+def measure(task: str, run: Path, episodes: int, each: int) -> dict[str, Any]:
+    subject, faults = with_impact(Run(run).subject()), FAULTS[task]
+    rate, length = subject.scene.robot.rate, subject.scene.episode_steps
+    lead = math.ceil(LEAD_S * rate)
+    healthy = play(subject, Faulty(subject, ("",), episodes, length, 0), guarded=False)
+    steered = play(subject, steer(Faulty(subject, ("",), episodes // 4, length, 0), length), guarded=False)
+    false_trips, when_steered = (
+        one.tripped_at.isfinite()[~one.crashes.happened] for one in (healthy, steered)
+    )
+    thresholds = {
+        ticks: healthy.crashes.tripping_levels(healthy.plain, ticks)[~healthy.crashes.happened]
+        .kthvalue(int(false_trips.sum()) + 1)
+        .values
+        for ticks in PLAIN_TICKS
+    }
+
+    def faulty(growth_s: float) -> dict[str, Any]:
+        envs = [Faulty(subject, faults, each, round(FAULTY_S * rate), growth_s) for _ in range(2)]
+        bare, guarded = play(subject, envs[0], guarded=False), play(subject, envs[1], guarded=True)
+        hit, ahead = bare.crashes.happened, bare.crashes.at - bare.tripped_at
+        warned = (ahead >= lead) & (bare.tripped_at > envs[0].onset)
+        plain = (
+            bare.crashes.tripping_levels(bare.plain, ticks, lead) < at for ticks, at in thresholds.items()
+        )
+        runs = zip(faults, hit.split(each), warned.split(each), strict=True)
+        return {
+            "crashed": share(hit),
+            "warned": share(warned[hit]),
+            "plain_warned": max(share(one[hit]) for one in plain),
+            "median_lead_s": ahead[hit & warned].median().item() / rate,
+            "trips_with_no_crash": share(bare.tripped_at.isfinite()[~hit]),
+            "peak_impact_n": {
+                name: {"median": round(peaks.median().item()), "p90": round(peaks.quantile(0.9).item())}
+                for name, peaks in (("unguarded", bare.impact[hit]), ("guarded", guarded.impact[hit]))
+            },
+            "faults": {name: {"crashed": share(h), "warned": share(w[h])} for name, h, w in runs},
+        }
+
+    return faulty(GROWTH_S) | {
+        "false_trips": share(false_trips),
+        "false_trips_steered": share(when_steered),
+        "healthy_episodes": len(false_trips),
+        "sudden": faulty(0.0),
+    }
+
+
+def trained(task: str, run: Path) -> float:
+    return train(load_task(task), run, resume=True).success_rate
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=FAULTS, default=list(FAULTS))
+    for task in FAULTS:
+        parser.add_argument(f"--{task}", type=Path, metavar="RUN", help="in place of training one")
+    parser.add_argument("--episodes", type=int, default=1000, help="healthy ones")
+    parser.add_argument("--each", type=int, default=50, help="episodes of each fault")
+    benchmark = Benchmark("guard", parser)
+    options, tasks = benchmark.options, {}
+    for task in options.tasks:
+        if not (run := getattr(options, task)):
+            benchmark.step(f"train {task}", partial(trained, task, run := benchmark.folder / task))
+        tasks[task] = benchmark.step(task, partial(measure, task, run, options.episodes, options.each))
+    benchmark.finish(
+        {
+            "warned": min(each["warned"] for each in tasks.values()),
+            "false_trips": max(each["false_trips"] for each in tasks.values()),
+            "beats_plain": all(each["warned"] > each["plain_warned"] for each in tasks.values()),
+            "tasks": tasks,
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()
