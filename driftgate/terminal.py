@@ -31,6 +31,7 @@ _TRAIN_EXTRA = (
     "onnx",
     "pybullet",
     "safetensors",
+    "scipy",
     "tensorboard",
     "torch",
 )

@@ -94,7 +94,7 @@ class Monitor(nn.Module):
         load_weights(self, weights, source)
 
     def input_terms(self) -> Tensor:
-        """For each of the critic's inputs, the index of the observation term or the sensor that it is from."""
+        """For each of the critic's inputs, the index of its observation term or sensor."""
         layout = self._contract.observation
         by_time = [
             index for index, term in enumerate(layout.terms) for _ in range(term.width)

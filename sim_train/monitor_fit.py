@@ -21,7 +21,7 @@ from sim_train.threads import torch_threads
 from sim_train.trace import Trace, run_episodes, settling_steps
 
 DOOMED_S = 0.5  # before a crash, the readings that the monitor learns to recognise
-FALSE_TRIPS = 0.008  # of healthy episodes: calibrated on 300, it then passes 2% once in 50 fits
+FALSE_TRIPS = 0.008  # of healthy episodes; a few hundred tell it only roughly, so it is well under 2%
 _ROUNDS = 6  # the returns' tails are bootstrapped again before each
 _BATCH = (768, 128, 64, 128)  # healthy readings for the interval; harmless, alarming and doomed ones
 _WEIGHTS = (1.0, 0.2, 0.1)  # of the last three, in the loss on the log-odds
@@ -112,17 +112,11 @@ class MonitorFit:
         return Intervals.of(self._held_out, _over(self._held_out, critic), self._settings.discount)
 
     def _floor(self, signal: Callable[[Tensor], Tensor]) -> float:
-        """Split conformal, over the held-out episodes that did not crash. With none, nothing is under it.
-
-        The fitted episodes flatter it, but where even they call for a lower floor, they get it.
-        """
-        floors = []
-        for trace in (self._held_out, self._trace):
-            crashes, rank = Crashes.of(trace), max(1, round(FALSE_TRIPS * len(trace.length)))
-            levels = crashes.tripping_levels(_over(trace, signal)[..., 0], guard_ticks(self._rate))
-            healthy = levels[~crashes.happened]
-            floors.append(float(healthy.kthvalue(rank).values) if len(healthy) >= rank else -math.inf)
-        return min(floors)
+        """Split conformal, over the held-out episodes that did not crash. With none, nothing is under it."""
+        crashes, seen = Crashes.of(self._held_out), _over(self._held_out, signal)[..., 0]
+        levels = crashes.tripping_levels(seen, guard_ticks(self._rate))[~crashes.happened]
+        rank = max(1, round(FALSE_TRIPS * len(crashes.at)))
+        return float(levels.kthvalue(rank).values) if len(levels) >= rank else -math.inf
 
     def _safe(self, trace: Trace) -> Tensor:
         return trace.live & (_ticks_to_crash(trace) > DOOMED_S * self._rate)

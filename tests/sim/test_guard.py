@@ -1,4 +1,4 @@
-"""The guard's floor: how it is found, and that it stops a falling robot through the real firmware."""
+"""The guard's floor: how it is found, and that it stops a robot through the real firmware."""
 
 import math
 
@@ -8,10 +8,22 @@ import torch
 from small import SAMPLES
 
 from deploy.contract import GuardRule, Metric
+from deploy.controller import Controller
 from deploy.guard import Guard
+from deploy.recording import read_recording
+from deploy.session import run_episodes
+from firmware_bridge.messages import Mode
+from hil.faults import parse_fault
+from hil.record import connect_to_rig
+from hil.rig import Rig
+from sim_train.agent import Agent
 from sim_train.crashes import Crashes, crashed
-from sim_train.monitor import MonitorCritic
+from sim_train.export.bundling import assemble
+from sim_train.monitor import Monitor, MonitorCritic
+from sim_train.monitor_fit import MonitorFit
 from sim_train.run import Run
+from sim_train.subject import Subject
+from sim_train.task_file import load_task
 
 
 @pytest.mark.parametrize("ticks", [1, 3])
@@ -49,3 +61,27 @@ def test_the_odds_of_a_crash_move_the_lower_bound_alone():
 
 def test_a_monitor_stored_without_a_floor_has_no_guard():
     assert Run(SAMPLES / "run-format-1").subject().monitoring()[1].guard is None
+
+
+def test_a_fitted_guard_stops_a_sinking_arm_through_the_firmware_and_leaves_a_sound_one(tmp_path):
+    # An untrained arm stays at home, which is policy enough.
+    brief = ["settings.episode=1", "settings.hold=0.1", "discount=0.8", "monitor_episodes=96"]
+    agent = Agent(load_task("arm", brief), 0)
+    monitor = Monitor(agent.measured_scorer, agent.policy.contract(), [32], 0)
+    MonitorFit(monitor, Subject.of_agent(agent), agent.setup.train, 0).fit(monitor.critic)
+    bundle, path = assemble(agent, monitor, 0, {}), tmp_path / "run.mcap"
+
+    def run(guard, *faults):
+        rig = Rig(agent.scene, "mujoco", faults=[parse_fault(each) for each in faults])
+        controller, planned = Controller(bundle, "cpu", False, 0, guard=guard), bundle.script.take(1)
+        with connect_to_rig(rig, bundle.contract.robot) as robot:
+            summary = run_episodes("", robot, controller, planned, lambda *_: None, path, True, print)
+            assert rig.firmware.mode == Mode.RESTING
+        return summary.episodes[0]
+
+    assert run(bundle.monitor.guard).end == "timeout"
+    assert run(None, "payload=2").end == "timeout"
+    guarded = run(bundle.monitor.guard, "payload=2")
+    assert guarded.end == "guard" and guarded.steps < 20
+    (event,) = read_recording(path).events
+    assert event.kind == "guard" and ", final_distance 0." in event.text
