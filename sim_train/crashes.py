@@ -15,8 +15,8 @@ LEAD_S = 0.2  # a warning that comes later than this before the crash does not c
 
 
 def crashed(score: Signals, metrics: Mapping[str, Metric]) -> Tensor:
-    """(robots, 1), by the simulator's score: the task failed, or a peak passed the bound set for it."""
-    peaks = [each.at_most if each.reduce == "max" else None for each in metrics.values()]
+    """(robots, 1), by the simulator's score: the task failed, or a peak passed its bound for all times."""
+    peaks = [each.at_most if each.reduce == "max" and not each.last else None for each in metrics.values()]
     bounds = torch.tensor([math.inf if peak is None else peak for peak in peaks])
     return (score["terminated"] > 0) | (score["metrics"] > bounds).any(1, keepdim=True)
 

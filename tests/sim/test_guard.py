@@ -45,7 +45,10 @@ def test_one_good_reading_starts_the_count_again_and_a_nan_is_no_good_reading():
 
 
 def test_a_crash_is_a_failure_or_a_peak_past_its_bound():
-    metrics = {"error": Metric(unit="m", at_most=1), "force": Metric(unit="N", reduce="max", at_most=30)}
+    metrics = {
+        "error": Metric(unit="m", reduce="max", last=2, at_most=1),
+        "force": Metric(unit="N", reduce="max", at_most=30),
+    }
     score = {"terminated": torch.tensor([[0], [0], [1]]), "metrics": torch.tensor([[5, 29], [0, 31], [0, 0]])}
     assert crashed(score, metrics).flatten().tolist() == [False, True, True]
 
