@@ -45,7 +45,8 @@ def build(path: Path) -> None:
 
     agent = Agent(load_task("quadruped"))
     monitor = Monitor(agent.measured_scorer, agent.policy.contract(), agent.setup.train.monitor, 0)
-    robot = agent.scene.robot.model_copy(update={"rate": float(RATE)})
+    # With a long watchdog, a stall of the whole machine is counted and does not end the run.
+    robot = agent.scene.robot.model_copy(update={"rate": float(RATE), "watchdog": 1.0})
     write_bundle(changed(assemble(agent, monitor, 0, {}), "contract", robot=robot), path)
 
 
