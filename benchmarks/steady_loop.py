@@ -11,6 +11,7 @@ import select
 import sys
 import time
 import tty
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Event
@@ -22,7 +23,7 @@ from harness import Benchmark
 
 from deploy import Steering, read_bundle, read_recording, run_on_port
 from deploy.bundle import write_bundle
-from deploy.realtime import no_collections, real_time
+from deploy.realtime import PRIORITY, no_collections, real_time
 from firmware_bridge.description import SIMULATED
 from firmware_bridge.host_firmware import HostFirmware
 from firmware_bridge.spec import RobotSpec
@@ -77,10 +78,15 @@ def device(spec: RobotSpec, cpu: int, names: Connection) -> None:
                 os.write(line, sent)
 
 
-def empty_loop(seconds: float, cpu: int, start: Event, results: Connection) -> None:
-    """A deadline is missed if it is still asleep when the next one comes."""
+def empty_loop(seconds: float, start: Event, results: Connection) -> None:
+    """A deadline is missed if it is still asleep when the next one comes.
+
+    It takes the loop's CPU, to meet the same stalls, and a higher priority, to meet none from the loop.
+    """
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY + 1))
     start.wait()
-    with real_time(cpu), no_collections():
+    with real_time(), no_collections():
         began, tick, missed = time.monotonic(), 0, 0
         while tick < seconds * RATE:
             time.sleep(max(0.0, began + (tick + 1) / RATE - time.monotonic()))
@@ -102,7 +108,7 @@ def measure(folder: Path, seconds: float) -> dict[str, Any]:
     (answers, answer), start, memory = context.Pipe(), context.Event(), []
     beside = [
         context.Process(target=device, args=(bundle.contract.robot, other_cpu, answer), daemon=True),
-        context.Process(target=empty_loop, args=(seconds, other_cpu, start, answer), daemon=True),
+        context.Process(target=empty_loop, args=(seconds, start, answer), daemon=True),
     ]
     for process in beside:
         process.start()
