@@ -58,7 +58,7 @@ class TrainSettings(Schema):
     freeze_critic: bool = False  # once the policy's gradient has stayed small
 
     monitor: Layers = (64, 64)
-    monitor_episodes: Annotated[int, Field(ge=4)] = 512  # to fit it; half as many again calibrate it
+    monitor_episodes: Annotated[int, Field(ge=4)] = 512  # to fit it; 3/4 as many again calibrate it
 
     @property
     def rollout_size(self) -> int:
