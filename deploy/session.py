@@ -24,7 +24,7 @@ from deploy.start_pose import StartPose
 from deploy.status import showing_status
 from deploy.steering import Steering
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.errors import InputError, RigFault
+from firmware_bridge.errors import InputError, RigFault, Unattended
 from firmware_bridge.files import refuse_existing
 from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
 from firmware_bridge.schema import Schema, parse
@@ -209,7 +209,7 @@ def run_episodes(
                     ending = f"after {result.steps} steps ({result.failure or result.end})"
                     notify(f"Episode {len(done)} of {len(planned)} ended {ending}.")
         except RigFault as error:
-            rig_fault = str(error)
+            rig_fault = None if isinstance(error, Unattended) else str(error)
             raise
         except KeyboardInterrupt:
             recorder.event("interrupted", "stopped by Ctrl-C, a signal or the steering")

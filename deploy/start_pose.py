@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from deploy.contract import ScriptedEpisode
 from deploy.keyboard import ask, at_a_terminal
 from deploy.safety import SafetyLayer
-from firmware_bridge.errors import RigFault
+from firmware_bridge.errors import RigFault, Unattended
 from firmware_bridge.messages import State
 from firmware_bridge.spec import RobotSpec
 
@@ -35,7 +35,7 @@ class StartPose:
         elif at_a_terminal():
             self._ask(script, safety, failure)
         elif failure:
-            raise RigFault(
+            raise Unattended(
                 f"The robot was stopped ({failure}), and nobody is here to allow another "
                 "episode. Check the robot, then run again from a terminal."
             )

@@ -28,6 +28,10 @@ class RigFault(DriftgateError):
     exit_code = 3
 
 
+class Unattended(RigFault):
+    """An episode failed, and only a person may allow another. Its recording can still be judged."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
     """Word the refusal of a name: the nearest valid one first, then all of them."""
     names = list(valid)

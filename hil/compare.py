@@ -40,14 +40,10 @@ def compare(
     subject = Subject.of_bundle(bundle)
     progress("Replaying the recording", None, "")
     diagnosis = _diagnose(subject, evidence)
-    causes = [
-        Cause(UNEXPLAINED, evidence=f"The robot did not act as this bundle does ({each}).")
-        for each in evidence.mismatches[:1]
-    ]
     judged = replace(
         unjudged,
         diagnosis=diagnosis,
-        causes=causes + diagnosis.causes(),
+        causes=_mismatch(evidence) + diagnosis.causes(),
         notes=evidence.notes + diagnosis.notes,
     )
     if not evidence.episodes:
@@ -118,7 +114,7 @@ def _against_approved(
     (evidence, approved), statistics = runs, statistics_of(subject.monitoring()[1])
     if approved.other_policy or approved.explore != evidence.explore:
         statistics = {name: each for name, each in statistics.items() if each.physical}
-        judged.notes.append("The approved run had another policy, so only physical results are compared.")
+        judged.notes.append("The approved run had another policy or noise, so only physical results count.")
     samples = (
         Sample(measures.values, [each.script for each in run.episodes])
         for run, measures in ((evidence, rig), (approved, _measure(subject, approved, simulated)))
@@ -127,7 +123,7 @@ def _against_approved(
     # A new policy is meant to differ, so only a change for the worse counts against it.
     counted = [each for each in changes.values() if each.worse or not approved.other_policy]
     assert judged.diagnosis
-    causes = judged.diagnosis.causes(_diagnose(subject, approved))
+    causes = _mismatch(evidence) + judged.diagnosis.causes(_diagnose(subject, approved))
     causes = [
         replace(each, confirmed=next((old.confirmed for old in judged.causes if old.is_like(each)), None))
         for each in causes
@@ -141,7 +137,7 @@ def _against_approved(
     judged = replace(
         judged, changes=changes, causes=causes, regression=stopped or any(each.harms for each in changed)
     )
-    if changed or causes or stopped or evidence.mismatches:
+    if changed or causes or stopped:
         what = changed[0].sentence if changed else "its results are as they were"
         if approved.other_policy and not causes:
             judged = replace(
@@ -163,6 +159,11 @@ def _against_approved(
 def _diagnose(subject: Subject, evidence: Evidence) -> Diagnosis:
     scene = subject.scene.model_copy(update={"robot": evidence.robot})
     return diagnose(scene, evidence.episodes or evidence.stillborn, evidence.counters)
+
+
+def _mismatch(evidence: Evidence) -> list[Cause]:
+    texts = (f"The robot did not act as this bundle does ({each})." for each in evidence.mismatches[:1])
+    return [Cause(UNEXPLAINED, evidence=text) for text in texts]
 
 
 def _measure(subject: Subject, evidence: Evidence, simulated: Baseline) -> Measures:

@@ -8,7 +8,7 @@ from pathlib import Path
 from deploy.bundle import Bundle
 from deploy.session import run_on_port
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.errors import CheckFailed, InputError, RigFault, unknown
+from firmware_bridge.errors import CheckFailed, InputError, RigFault, Unattended, unknown
 from firmware_bridge.files import refuse_existing, write_atomically
 from firmware_bridge.port import DEFAULT_BAUD
 from hil.compare import compare
@@ -112,8 +112,9 @@ def run_gate(
                 overwrite=overwrite,
                 notify=notify,
             )
+    except Unattended as error:
+        say(str(error))
     except (RigFault, CheckFailed) as error:  # the latter is a refusal to arm
-        comparison = Comparison.of_rig_fault(bundle.description.task, str(error))
-    else:
-        comparison = compare(bundle, [out / RECORDING], progress, baseline=baseline)
+        return write_results(bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), out)
+    comparison = compare(bundle, [out / RECORDING], progress, baseline=baseline)
     return write_results(bundle, comparison, out, progress)

@@ -154,6 +154,7 @@ def test_after_a_limit_fault_a_real_robot_needs_a_person(run):
     with pytest.raises(RigFault, match="nobody is here"):
         run(episodes=2)
     (episode,) = run.recording.episodes
+    assert run.recording.rig_fault is None and not run.recording.complete  # so the gate can name the cause
     assert (episode.end, episode.sensors["joint_vel"][:, 0].tolist()) == ("limit", [0, 0, 0, 0, 11])
 
 
