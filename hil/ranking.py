@@ -51,5 +51,9 @@ def _standardise(robot: Values, others: Values, floors: Values) -> Values:
     """
     low, median, high = np.quantile(others, (_TAIL, 0.5, 1 - _TAIL), axis=0)
     tail = np.where(robot < median, median - low, high - median) * _TAIL_TO_STD
-    spread = np.median(np.abs(others - median), axis=0) * MAD_TO_STD
-    return (robot - median) / np.maximum.reduce([spread, tail, floors])
+    return (robot - median) / np.maximum.reduce([robust_spread(others), tail, floors])
+
+
+def robust_spread(values: Values) -> Values:
+    """A standard deviation along the first axis, from the MAD."""
+    return np.median(np.abs(values - np.median(values, axis=0)), axis=0) * MAD_TO_STD

@@ -10,7 +10,7 @@ from hil.coverage import Finding
 from hil.evidence import Evidence
 from hil.faults import KINDS
 from hil.faulty import FaultyEnv
-from hil.ranking import MAD_TO_STD
+from hil.ranking import robust_spread
 from sim_train.baseline import Baseline, simulate_baseline
 from sim_train.env import Env, Starts
 from sim_train.losses import Measures
@@ -59,11 +59,8 @@ def confirm(
             statistic.scaled(statistic.pool(each.values[name][..., :_EPISODES]))
             for each in (rig, faulty, healthy)
         )
-        gap, spread = (
-            abs(ours - np.median(theirs)),
-            MAD_TO_STD * np.median(np.abs(theirs - np.median(theirs))),
-        )
-        among = theirs.min() <= ours <= theirs.max() or gap <= _AMONG * spread
+        gap = abs(ours - np.median(theirs))
+        among = theirs.min() <= ours <= theirs.max() or gap <= _AMONG * robust_spread(theirs)
         if not (among or gap <= _CLOSED * abs(ours - np.median(sound))):
             missed.append(name)
 

@@ -56,7 +56,7 @@ def diagnose(scene: Scene, episodes: Sequence[RecordedEpisode], counters: Mappin
     level *= sum(robot.uncertainty.sensor_noise) / 2
     # A fit to sensors that contradict each other would blame the motors.
     sound = all(each.fault for each in (*imu, *scaled))
-    dynamics = fit_dynamics(scene, episodes, level) if can_replay and sound else None
+    dynamics = fit_dynamics(model, episodes, level) if can_replay and sound else None
     notes = []
     if not can_replay:
         notes.append("With no orientation sensor and gyro on the floating base, the motion is not replayed.")

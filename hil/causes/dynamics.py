@@ -112,9 +112,9 @@ class Dynamics:
         return Cause(kind, size, part, f"The fit lies {support}.", low, high, sliding=part in self.sliding)
 
 
-def fit_dynamics(scene: Scene, episodes: Sequence[RecordedEpisode], noise_level: float) -> Dynamics | None:
+def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level: float) -> Dynamics | None:
     """None if too little of the episodes can be replayed."""
-    model = Model(scene)
+    scene = model.scene
     effort = _ON_A_FLOOR if floor_pairs(model.mj) else _IN_THE_AIR
     for seconds in (effort.seconds, _ON_A_FLOOR.seconds):
         windows = cut(episodes, scene.robot, seconds, effort.windows)

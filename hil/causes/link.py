@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deploy.preflight import DELAY_SLACK_S
 from deploy.recording import RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.causes.cause import Cause, Gauge, share_interval
 from hil.ranking import Values
 
-_SMALLEST_DELAY, _SMALLEST_LOSS = 0.005, 0.01  # s, share
+_SMALLEST_LOSS = 0.01  # of the frames
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Timing:
                 f"and training covered {least * 1e3:.0f} to {most * 1e3:.0f} ms."
             )
             reading = Cause("delay", median, evidence=evidence, low=low, high=high)
-            yield Gauge(reading, (least - nominal, most - nominal), _SMALLEST_DELAY)
+            yield Gauge(reading, (least - nominal, most - nominal), DELAY_SLACK_S)
         counts = Counter(self.counters)
         if sent := counts["states"] + counts["lost"]:
             evidence = f"{counts['lost']:,} of the device's {sent:,} frames never arrived whole."

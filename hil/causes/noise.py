@@ -12,6 +12,7 @@ from firmware_bridge.spec import RobotSpec
 from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge, share_interval
 from hil.causes.imu import imu_pairs, turns
 from hil.faulty import spike_sizes
+from hil.fitting.windows import late_steps
 from hil.ranking import MAD_TO_STD, Values
 
 Flags = NDArray[np.bool_]
@@ -135,8 +136,8 @@ def _channels(
     episodes: Sequence[RecordedEpisode], robot: RobotSpec, spikes: Mapping[str, list[Flags]]
 ) -> Iterator[_Channel]:
     """With no sample that has a lost tick or a spike among its rates."""
-    gaps = [sliding_window_view(np.diff(each.device_time), _TAPS - 1) for each in episodes]
-    regular = np.abs(np.concatenate(gaps) * robot.rate - 1).max(1) < 0.25
+    late = [sliding_window_view(late_steps(each, robot), _TAPS - 1).any(1) for each in episodes]
+    regular = ~np.concatenate(late)
     for flags in spikes.values():
         regular &= ~np.concatenate([sliding_window_view(each, _TAPS).any(1) for each in flags])
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deploy.recording import RecordedEpisode
 from firmware_bridge.spec import RobotSpec
@@ -38,6 +39,11 @@ class Windows:
         return self.sensors[name][:, self.lead]
 
 
+def late_steps(episode: RecordedEpisode, robot: RobotSpec) -> NDArray[np.bool_]:
+    """Those that did not last one period, as when a tick was lost."""
+    return np.abs(np.diff(episode.device_time) * robot.rate - 1) > _ON_TIME
+
+
 def cut(episodes: Sequence[RecordedEpisode], robot: RobotSpec, seconds: float, most: int) -> Windows | None:
     """Evenly spread ones, without overlap and without a lost tick. None if there is no such stretch."""
     ticks = max(2, round(seconds * robot.rate))
@@ -45,7 +51,7 @@ def cut(episodes: Sequence[RecordedEpisode], robot: RobotSpec, seconds: float, m
     delay = float(np.nanmedian(timed)) if np.isfinite(timed).any() else sum(robot.uncertainty.delay) / 2
     lead, places = int(np.ceil(delay * robot.rate)) + _SETTLING_TICKS, []
     for index, episode in enumerate(episodes):
-        late = np.abs(np.diff(episode.device_time) * robot.rate - 1) > _ON_TIME
+        late = late_steps(episode, robot)
         tick = lead
         while tick + ticks <= len(episode.command):
             usable = not late[tick - lead : tick + ticks].any()
