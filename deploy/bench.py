@@ -76,7 +76,7 @@ def bench(bundle: Bundle, engine: str = "auto", seconds: float = 5.0, notify: No
     timed = []
     for loaded in (each.require_parity(bundle) for each in usable):
         notify(f"Timing {loaded.name} for {seconds:g} s.")
-        paced = time_ticks(loaded.policy, loaded.monitor, ticks, robot.period)
-        tight = time_ticks(loaded.policy, loaded.monitor, _TIGHT_TICKS)
+        paced = time_ticks(loaded.policy, loaded.watch, ticks, robot.period)
+        tight = time_ticks(loaded.policy, loaded.watch, _TIGHT_TICKS)
         timed.append(Timed(loaded, *map(Latency.of, (*paced.T, *tight.T))))
     return Bench(robot.rate, ticks, timed, passed_over)

@@ -1,4 +1,4 @@
-"""A bundle's two graphs, run one tick at a time: the policy gives commands and the monitor ends episodes."""
+"""A bundle's graphs, run one tick at a time: the policy gives commands and the monitor ends episodes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from deploy.bundle import Bundle
 from deploy.contract import GuardRule
-from deploy.engine import Floats, Notify, quiet
+from deploy.engine import Engine, Floats, Notify, quiet
 from deploy.guard import Guard
 from deploy.loading import load
 from deploy.reference import peak_log_probability
@@ -44,7 +44,7 @@ class Controller:
         self.guard = Guard(guard) if guard else None
         self._metrics = bundle.monitor.metrics
         loaded = load(bundle, engine, notify)
-        self._policy, self._monitor = loaded.policy, loaded.monitor
+        self._policy, self._monitor, self._watch = loaded.policy, loaded.monitor, loaded.watch
         self.engine_description = loaded.description
         self._random = np.random.default_rng(seed)
         self._period = bundle.contract.robot.period
@@ -107,21 +107,18 @@ class Controller:
             "previous_command": self._last_two[0],
             "command": self._last_two[1],
         }
-        for name, buffer in self._monitor.inputs.items():
-            buffer[...] = inputs[name]
-        self._monitor.run()
-        outputs = self._monitor.outputs
+        outputs = _run(self._watch, inputs)
         if self.guard and self.guard.trips(float(outputs["value"][0, 0])):
-            self.guard.reason = self._explain(self.guard)
+            self.guard.reason = self._explain(self.guard, _run(self._monitor, inputs)["metrics"][0])
         return bool(outputs["terminated"][0, 0] > 0.5)
 
     def advance(self, sent: Floats) -> None:
         self._last_two = (self._last_two[1], sent)
         self._steps += 1
 
-    def _explain(self, guard: Guard) -> str:
+    def _explain(self, guard: Guard, metrics: Floats) -> str:
         results = "".join(
-            f", {name} {self._monitor.outputs['metrics'][0, column]:.3g} {metric.unit}"
+            f", {name} {metrics[column]:.3g} {metric.unit}"
             for column, (name, metric) in enumerate(self._metrics.items())
             if metric.reduce != "longest"  # its signal is only a yes or a no
         )
@@ -129,3 +126,10 @@ class Controller:
             f"guard: the monitor's lower bound stayed under its floor of {guard.rule.floor:.3g} for "
             f"{guard.rule.ticks * self._period:g} s. It is now {guard.lower_bound:.3g}{results}"
         )
+
+
+def _run(engine: Engine, inputs: Mapping[str, Floats]) -> Mapping[str, Floats]:
+    for name, buffer in engine.inputs.items():
+        buffer[...] = inputs[name]
+    engine.run()
+    return engine.outputs

@@ -1,10 +1,10 @@
-"""A bundle's two graphs on an engine. Every load replays the reference samples, which also warms it."""
+"""A bundle's graphs on an engine. Every load replays the reference samples, which also warms it."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deploy.bundle import Bundle
+from deploy.bundle import WATCH, Bundle
 from deploy.engine import ENGINES, Absent, Engine, Notify, open_engine, quiet
 from deploy.latency import time_ticks
 from deploy.parity import Check, failures, require
@@ -20,6 +20,7 @@ class Loaded:
     name: str
     policy: Engine
     monitor: Engine
+    watch: Engine  # the whole monitor, where the bundle has nothing smaller
     checks: list[Check]
     description: str
     why: str = ""  # `auto` took it
@@ -44,8 +45,10 @@ def try_load(bundle: Bundle, engine: str, notify: Notify = quiet) -> Loaded:
     precision = bundle.description.precision
     policy = open_engine(bundle.policy_graph, engine, precision, notify)
     monitor = open_engine(bundle.monitor_graph, engine, "fp32", notify)
+    watch = open_engine(bundle.files[WATCH], engine, "fp32", notify) if WATCH in bundle.files else monitor
     description = policy.description + ("" if precision == "fp32" else f" in {precision}")
-    return Loaded(engine, policy, monitor, check_engines(bundle, policy, monitor), description)
+    checks = check_engines(bundle, policy, monitor, watch)
+    return Loaded(engine, policy, monitor, watch, checks, description)
 
 
 def survey(bundle: Bundle, notify: Notify) -> tuple[list[Loaded], dict[str, str]]:
@@ -77,7 +80,7 @@ def _fastest(bundle: Bundle, notify: Notify) -> Loaded:
     if best.name in passed_over:
         return best
     if len(usable) > 1:
-        ticks = (time_ticks(each.policy, each.monitor, _AUTO_TICKS, robot.period)[:, 1] for each in usable)
+        ticks = (time_ticks(each.policy, each.watch, _AUTO_TICKS, robot.period)[:, 1] for each in usable)
         times = [float(np.percentile(each, _AUTO_PERCENTILE)) for each in ticks]
         best = usable[times.index(min(times))]
         figures = ", ".join(f"{each.name} {time:.0f} us" for each, time in zip(usable, times, strict=True))

@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mcap.data_stream import ReadDataStream
+from mcap.data_stream import ReadDataStream, RecordBuilder
 from mcap.exceptions import McapError
 from mcap.opcode import Opcode
-from mcap.records import Channel, Chunk, Message
+from mcap.records import Channel, Chunk, ChunkIndex, Message
 from mcap.stream_reader import breakup_chunk
 from mcap.writer import CompressionType, Writer
+from pydantic_core import to_json
 
 from deploy.realtime import start_helper
 from firmware_bridge.errors import InputError
@@ -30,6 +31,22 @@ MAX_BACKLOG = 100_000  # messages that wait for the disk
 _FULL_SHARE = 0.95  # of the largest file that can be read; the rest is for its index
 _HOLE = bytes(512)  # a sector that a power cut left unwritten
 _RECORD = struct.Struct("<BQ")  # opcode and length
+
+
+class _PackedIndex:
+    """Takes the place of the writer's list of chunks, which would grow by 1 kB at every flush."""
+
+    def __init__(self) -> None:
+        self._records = RecordBuilder()
+
+    def append(self, index: ChunkIndex) -> None:
+        index.write(self._records)
+
+    def __iter__(self) -> Iterator["_PackedIndex"]:
+        yield self
+
+    def write(self, summary: RecordBuilder) -> None:
+        summary.write(self._records.end())
 
 
 class McapSink:
@@ -87,6 +104,7 @@ class McapSink:
 
     def _write(self) -> None:
         writer = Writer(self._file, compression=CompressionType.NONE)
+        vars(writer)["_Writer__chunk_indices"] = _PackedIndex()
         writer.start(library="driftgate")
         channels = {}
         for topic, schema in self._schemas.items():
@@ -99,8 +117,8 @@ class McapSink:
                 if (item := self._queue.get(timeout=FLUSH_INTERVAL_S / 2)) is None:
                     break
                 topic, time_ns = item[0], round(item[1] * 1e9)
-                text = json.dumps(item[2], separators=(",", ":"), default=lambda array: array.tolist())
-                writer.add_message(channels[topic], time_ns, text.encode(), time_ns)
+                text = to_json(item[2], fallback=lambda array: array.tolist())  # twice as fast as json
+                writer.add_message(channels[topic], time_ns, text, time_ns)
             if time.monotonic() >= flush_at:
                 flush_at = time.monotonic() + FLUSH_INTERVAL_S
                 writer.flush()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from deploy.bundle import REFERENCE, Bundle
+from deploy.bundle import REFERENCE, WATCHED, Bundle
 from deploy.contract import Contract
 from deploy.engine import Engine, Floats
 from deploy.parity import ROUNDING, Arrays, Check, departure, equal, holds, within
@@ -14,13 +14,12 @@ SAMPLE_SETS = ("recorded", "extreme")
 SANE_STD = (1e-4, 10.0)  # of the exploration noise, in the network's units
 AFTER_NETWORK = ("command", "next_state")  # all that the actions change, on the robot
 MAX_DEPARTURE = {"fp16": 0.01, "int8": 0.1}  # export keeps to half of this, as engines round differently
-_READ = {
-    "policy": ("state", "noise", "features", "action", *AFTER_NETWORK),
-    "monitor": ("terminated", "value"),
-}
+_READ = {"policy": ("state", "noise", "features", "action", *AFTER_NETWORK), "monitor": WATCHED}
 
 
-def check_engines(bundle: Bundle, policy: Engine, monitor: Engine) -> list[Check]:
+def check_engines(
+    bundle: Bundle, policy: Engine, monitor: Engine, watch: Engine | None = None
+) -> list[Check]:
     """Each sample holds its own state, and `next_state` is compared too.
 
     So every step of a sequence is checked, while rounding has no chance to compound.
@@ -42,6 +41,8 @@ def check_engines(bundle: Bundle, policy: Engine, monitor: Engine) -> list[Check
                 checks += _bounds(bundle, group, outputs, expected)
             sets.append({name: inputs[name] for name in engine.inputs} | outputs)
         pooled.append({name: np.concatenate([each[name] for each in sets]) for name in sets[0]})
+    if watch and watch is not monitor:
+        checks.append(_watch_check(watch, *samples(arrays, "recorded", "monitor")))
     return [*checks, *command_checks(bundle.contract, pooled[0]), *_monitor_checks(pooled[1])]
 
 
@@ -74,6 +75,13 @@ def _bounds(bundle: Bundle, group: str, outputs: Arrays, expected: Arrays) -> It
         yield near(
             "commands are near torch's", bundle, outputs, {key: expected[key] for key in AFTER_NETWORK}
         )
+
+
+def _watch_check(watch: Engine, inputs: Arrays, expected: Arrays) -> Check:
+    name = "the guard's part of the monitor equals torch"
+    if misfit := _misfit(watch, WATCHED, inputs, expected):
+        return holds(name, False, misfit)
+    return equal(name, _replay(watch, inputs), {key: expected[key] for key in WATCHED})
 
 
 def _misfit(engine: Engine, read: tuple[str, ...], inputs: Arrays, expected: Arrays) -> str | None:

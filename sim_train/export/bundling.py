@@ -10,6 +10,8 @@ from deploy.bundle import (
     MONITOR,
     POLICY,
     REFERENCE,
+    WATCH,
+    WATCHED,
     Bundle,
     Description,
     pack_arrays,
@@ -28,6 +30,7 @@ from sim_train.export.closed_loop import closed_loop_checks, failing_delay
 from sim_train.export.graphs import policy_widths, to_onnx
 from sim_train.export.precision import lower
 from sim_train.export.reference import reference_samples, rollouts
+from sim_train.export.surgery import part_of
 from sim_train.monitor import Monitor
 from sim_train.progress import Progress, silent
 from sim_train.run import Run, versions
@@ -108,7 +111,7 @@ def assemble(agent: Agent, monitor: Monitor, seed: int, origin: Mapping[str, Any
         SCENE: agent.scene.model_dump_json().encode(),
         REFERENCE: pack_arrays(reference_samples(subject, monitor, stream(seed, "reference"))),
     }
-    return Bundle(description, files)
+    return Bundle(description, files | {WATCH: part_of(files[MONITOR], WATCHED)})
 
 
 def at_precision(bundle: Bundle, precision: Precision, trained: Subject, seed: int) -> Bundle:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper, load_from_string, numpy_helper
 
 from deploy.engine import BatchedGraph
 
@@ -47,6 +47,15 @@ class Parts:
         ]
         graph = helper.make_graph(kept[::-1], "driftgate", inputs, outputs, tensors)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+
+
+def part_of(graph: bytes, outputs: Sequence[str]) -> bytes:
+    """With only these outputs, and the nodes and inputs that they need."""
+    parts = Parts(load_from_string(graph))
+    parts.outputs = [port for port in parts.outputs if port.name in outputs]
+    read = {name for node in parts.build(parts.nodes).graph.node for name in node.input}
+    parts.inputs = [port for port in parts.inputs if port.name in read]
+    return parts.build(parts.nodes).SerializeToString()
 
 
 def rewired(node: NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> NodeProto:

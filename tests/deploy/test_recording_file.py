@@ -50,6 +50,19 @@ def test_the_reference_reader_finds_indexed_json_whose_fields_are_in_its_schema(
         assert json.loads(message.data).keys() <= json.loads(schema.data)["properties"].keys()
 
 
+def test_every_chunk_is_in_the_index(tmp_path, monkeypatch):
+    monkeypatch.setattr("deploy.mcap_file.FLUSH_INTERVAL_S", 0.0)
+    sink = McapSink(tmp_path / "new.mcap", {"/a": {}}, False, print)
+    for count in range(20):
+        sink.put("/a", count, {"values": np.full(2, count, np.float32)})
+    assert sink.close() is None
+    with (tmp_path / "new.mcap").open("rb") as file:
+        reader = make_reader(file, validate_crcs=True)
+        assert len(reader.get_summary().chunk_indexes) == 20
+        late = [json.loads(message.data) for *_, message in reader.iter_messages(starting_at=18 * 10**9)]
+    assert late == [{"values": [18, 18]}, {"values": [19, 19]}]
+
+
 @pytest.mark.parametrize("padding", [b"", bytes(4096)])
 def test_a_cut_file_opens_up_to_what_it_holds(tmp_path, padding):
     whole = rewrite(tmp_path / "whole.mcap").read_bytes()

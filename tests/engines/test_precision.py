@@ -8,7 +8,7 @@ import pytest
 import torch
 from onnx import numpy_helper
 
-from deploy.bundle import POLICY, read_bundle
+from deploy.bundle import POLICY, WATCH, read_bundle
 from deploy.engine import open_engine
 from deploy.loading import load
 from deploy.verify import verify
@@ -160,3 +160,12 @@ def test_fusion_keeps_the_function(function, nodes):
     signals = dict(zip("ab", torch.randn(2, 7, 3, generator=torch.Generator().manual_seed(0)), strict=True))
     np.testing.assert_allclose(OnnxGraph(graph)(signals)["y"], module(signals)["y"], rtol=1e-5, atol=1e-6)
     assert nodes in (None, [node.op_type for node in onnx.load_from_string(graph).graph.node])
+
+
+def test_the_robot_runs_only_the_guards_part_of_the_monitor_and_checks_it(untrained):
+    bundle, other = untrained(), untrained(task="pendubot")
+    loaded = load(bundle, "cpu")
+    assert set(loaded.watch.outputs) == {"terminated", "value"}
+    assert set(loaded.watch.inputs) < set(loaded.monitor.inputs)
+    with pytest.raises(CheckFailed, match="the guard's part"):
+        load(replace(bundle, files=bundle.files | {WATCH: other.files[WATCH]}), "cpu")

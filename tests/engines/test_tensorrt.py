@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from stand_in_tensorrt import VERSIONS
 
-from deploy.bundle import MONITOR, POLICY, read_bundle
+from deploy.bundle import MONITOR, POLICY, WATCH, read_bundle
 from deploy.engine import open_engine
 from deploy.engines.plan_cache import CachedPlan
 from deploy.engines.tensorrt_build import build_plan
@@ -38,9 +38,9 @@ def test_nvidias_builder_accepts_each_task_at_each_precision(untrained, task):
 
     bundles = [untrained(precision, task) for precision in PRECISIONS]
     graphs = {each.policy_graph: each.description.precision for each in bundles}
-    graphs |= {each.monitor_graph: "fp32" for each in bundles}
+    graphs |= {each.files[name]: "fp32" for each in bundles for name in (MONITOR, WATCH)}
     assert [each.description.lowered_layers for each in bundles] == [(), (1, 2, 3), (1, 2, 3)]
-    assert len({build_plan(rtx, graph, precision) for graph, precision in graphs.items()}) == 4
+    assert len({build_plan(rtx, graph, precision) for graph, precision in graphs.items()}) == 5
     assert not any(failures(verify(each, "cpu")) for each in bundles)
 
 
