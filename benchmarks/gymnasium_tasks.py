@@ -33,6 +33,7 @@ SETTINGS = TrainSettings(
     entropy_bonus=0.0,
     initial_std=0.7,
 )
+DISCOUNTS = {"Hopper-v4": 0.995}  # at 0.99, one seed in three settles for a lunge and a fall
 
 
 @torch_threads()
@@ -88,8 +89,9 @@ def main() -> None:
     benchmark = Benchmark("gymnasium_tasks", parser)
     results = {}
     for name in benchmark.options.tasks:
+        settings = SETTINGS.model_copy(update={"discount": DISCOUNTS.get(name, SETTINGS.discount)})
         returns = [
-            benchmark.step(f"{name} {seed}", partial(learn, name, seed, SETTINGS))
+            benchmark.step(f"{name} {seed}", partial(learn, name, seed, settings))
             for seed in benchmark.options.seeds
         ]
         results[name] = {

@@ -14,6 +14,7 @@ from harness import Benchmark
 from deploy.bundle import read_bundle
 from hil.faults import parse_fault
 from hil.gate import run_gate
+from hil.station import Station
 from sim_train.evaluate import evaluate
 from sim_train.subject import Subject
 
@@ -50,7 +51,9 @@ def demo(task: str, seed: int, out: Path) -> dict[str, Any]:
 def gate(out: Path, seed: int, fault: str | None = None, drawn: bool = False) -> dict[str, Any]:
     faults = [parse_fault(fault)] if fault else []
     bundle = read_bundle(out / "policy.dgate")
-    result = run_gate(bundle, "pybullet", out / "gate", seed=seed, faults=faults, drawn=drawn, overwrite=True)
+    result = run_gate(
+        bundle, Station("pybullet", faults, drawn=drawn), out / "gate", seed=seed, overwrite=True
+    )
     return {name: getattr(result, name) for name in ("verdict", "success_rate", "score", "threshold")}
 
 

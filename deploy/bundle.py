@@ -91,7 +91,7 @@ class Bundle:
         return unpack_arrays(self.member(name), f"{self.source}: {name}")
 
 
-def unpack_arrays(content: bytes, source: object) -> dict[str, Floats]:
+def unpack_arrays(content: bytes, source: object, fix: str = "Export it again.") -> dict[str, Floats]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_size(archive, source)
@@ -100,7 +100,7 @@ def unpack_arrays(content: bytes, source: object) -> dict[str, Floats]:
                 for name in archive.namelist()
             }
     except (*_ZIP_ERRORS, OSError, MemoryError) as error:
-        raise InputError(f"{source} is damaged ({error}). Export it again.") from None
+        raise InputError(f"{source} is damaged ({error}). {fix}") from None
 
 
 def pack_arrays(arrays: Mapping[str, Any]) -> bytes:

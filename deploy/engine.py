@@ -6,6 +6,7 @@ from deploy.engines.onnx_runtime import (
     BatchedGraph,
     CpuEngine,
     CudaEngine,
+    plain_session,
     require_cuda_build,
     require_onnxruntime,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "Notify",
     "Precision",
     "open_engine",
+    "plain_session",
     "quiet",
     "require_onnxruntime",
     "why_absent",

@@ -75,6 +75,11 @@ class McapSink:
             if self._queue.qsize() > MAX_BACKLOG:
                 self._stop("the disk does not keep up. Record to a faster one.")
 
+    def catch_up(self) -> None:
+        """For a writer with no robot to hold up."""
+        while self._queue.qsize() > MAX_BACKLOG // 10 and self._thread.is_alive():
+            time.sleep(0.01)
+
     def close(self) -> str | None:
         """Says why it stopped early, if it did."""
         self._queue.put(None)

@@ -4,6 +4,7 @@ import json
 import math
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ class RecordedEpisode:
     log_prob: Floats  # [T]
     device_time: NDArray[np.float64]  # [T + 1], s
     delay: NDArray[np.float64]  # [T + 1], s; NaN where unknown
+    log: topics.Log | None = None  # that it was imported from
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Recording:
     bundle_digest: str
     realness: Realness
     shadow: bool = False  # no command reached the motors
+    log: topics.Log | None = None
     complete: bool = False  # the run did all that was planned: no kill, Ctrl-C or rig fault
     rig_fault: str | None = None
     counters: dict[str, int] = field(default_factory=dict)
@@ -54,10 +57,10 @@ class Recording:
 class _OpenEpisode:
     """Collects rows. A message of the wrong shape raises one of `_MALFORMED`."""
 
-    def __init__(self, start: topics.EpisodeStart, robot: RobotSpec) -> None:
+    def __init__(self, start: topics.EpisodeStart, robot: RobotSpec, log: topics.Log | None) -> None:
         if list(start.measured_start) != list(robot.joints):
             raise ValueError("its start does not list the robot's joints")
-        self._start = start
+        self._start, self._log = start, log
         self._sensor_widths, self._motors = robot.sensor_widths, len(robot.actuators)
         self._columns: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self._readings = self._commands = 0
@@ -99,6 +102,7 @@ class _OpenEpisode:
             log_prob=self._table("log_prob", steps, 1)[:, 0],
             device_time=np.array(self._columns["device_time"]),
             delay=np.array(self._columns["delay"]),
+            log=self._log,
         )
         return [episode]
 
@@ -114,16 +118,24 @@ class _OpenEpisode:
 _MALFORMED = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
 
 
-def read_recording(path: Path) -> Recording:
-    """Read all that the file holds, even if it was cut off."""
-    messages = read_messages(path)
+def read_header(path: Path) -> topics.Run:
+    return _header(read_messages(path), path)
+
+
+def _header(messages: Iterator[tuple[str, bytes]], path: Path) -> topics.Run:
     topic, content = next(messages, ("", b""))
     if topic != topics.RUN:
         raise damaged(path, f"it does not start with a {topics.RUN} message")
     header = load_json(content, path)
     check_format(header.get("format"), topics.RECORDING_FORMAT, "recording", path)
-    run = parse(topics.Run, header, path)
-    recording = Recording(run.robot, run.bundle_digest, run.realness, run.shadow)
+    return parse(topics.Run, header, path)
+
+
+def read_recording(path: Path) -> Recording:
+    """Read all that the file holds, even if it was cut off."""
+    messages = read_messages(path)
+    run = _header(messages, path)
+    recording = Recording(run.robot, run.bundle_digest, run.realness, run.shadow, run.log)
     episode: _OpenEpisode | None = None
     for topic, content in messages:
         try:
@@ -151,7 +163,7 @@ def _take(
         recording.episodes += episode.close(parse(topics.EpisodeEnd, message, source).end)
         return None
     elif not episode and topic == topics.EPISODE_START:
-        return _OpenEpisode(parse(topics.EpisodeStart, message, source), recording.robot)
+        return _OpenEpisode(parse(topics.EpisodeStart, message, source), recording.robot, recording.log)
     elif not episode and topic == topics.RUN_END:
         end = parse(topics.RunEnd, message, source)
         recording.complete, recording.rig_fault = end.complete, end.rig_fault

@@ -27,6 +27,13 @@ RUN_END = "/run/end"
 End = Literal["timeout", "terminated", "limit", "guard", "stopped", "interrupted", "rig_fault", "cut_off"]
 
 
+class Log(Schema):
+    """Another program's file, that a recording was imported from."""
+
+    file: str
+    derived_velocity: bool  # the joints' velocities were worked out from their positions
+
+
 class Run(Schema):
     format: int = RECORDING_FORMAT
     robot: RobotSpec
@@ -36,6 +43,7 @@ class Run(Schema):
     guard: GuardRule | None = None
     shadow: bool = False  # no command reached the motors
     checks: tuple[Check, ...] = ()  # made before arming
+    log: Log | None = None
 
 
 class EpisodeStart(Schema):
@@ -84,6 +92,7 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
             "realness": record(dict.fromkeys(Realness.model_fields, text)),
             "guard": record({"floor": number, "ticks": integer, "warned": number}),
             "shadow": flag,
+            "log": record({"file": text, "derived_velocity": flag}),
             "checks": {"type": "array", "items": record(dict.fromkeys(Check.model_fields, text))},
         },
         EPISODE_START: {"script": script, "measured_start": pose, "explore": flag},

@@ -1,1 +1,69 @@
-"""The command line and the demo."""
+"""The command line, and a function for each of its steps. docs/api.md describes them.
+
+Each name is imported when it is first used, so a robot with no torch can still load a bundle.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+_MODULES = {
+    "import_robot": "sim_train.import_robot.importing",
+    "load_robot": "sim_train.robot_file",
+    "new_task": "sim_train.starter",
+    "load_task": "sim_train.task_file",
+    "train": "sim_train.training",
+    "open_policy": "sim_train.run",
+    "evaluate": "sim_train.evaluate",
+    "Goal": "sim_train.pruning.goal",
+    "prune": "sim_train.pruning.pruned_run",
+    "export": "sim_train.export.bundling",
+    "import_policy": "sim_train.import_policy.importing",
+    "read_bundle": "deploy",
+    "read_calibration": "deploy",
+    "read_recording": "deploy",
+    "run_on_port": "deploy",
+    "Station": "hil.station",
+    "parse_fault": "hil.faults",
+    "run_gate": "hil.gate",
+    "judge": "hil.gate",
+    "import_logs": "hil.logs.importing",
+    "identify": "hil.identify.identification",
+    "write_fit": "hil.identify.results",
+    "adapt": "hil.adapt.adaptation",
+    "DriftgateError": "firmware_bridge",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'driftgate' has no attribute {name!r}")
+    found = getattr(importlib.import_module(_MODULES[name]), name)
+    return _with_text_paths(found) if inspect.isfunction(found) else found
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _with_text_paths(function: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        bound = signature.bind(*arguments, **options)
+        for name, given in bound.arguments.items():
+            wanted = signature.parameters[name].annotation
+            if wanted in (Path, Path | None) and isinstance(given, str):
+                bound.arguments[name] = Path(given)
+            elif wanted == Sequence[Path]:
+                bound.arguments[name] = (
+                    [Path(given)] if isinstance(given, str | Path) else list(map(Path, given))
+                )
+        return function(*bound.args, **bound.kwargs)
+
+    return call

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from driftgate.commands import bring_up, bundles, demo, firmware, hil, robot, training
+from driftgate.commands import bring_up, bundles, demo, firmware, fitting, hil, importing, robot, training
+from driftgate.options import ManyFiles
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 app = typer.Typer(
@@ -19,6 +20,8 @@ hil_app = typer.Typer(
     no_args_is_help=True, help="Run a bundle on a rig, and judge its drift from simulation."
 )
 firmware_app = typer.Typer(no_args_is_help=True, help="Start a robot's firmware, and test it.")
+import_app = typer.Typer(no_args_is_help=True, help="Bring in your own robot, policy or logs.")
+new_app = typer.Typer(no_args_is_help=True, help="Write a starter file.")
 
 app.command()(demo.demo)
 app.command()(training.train)
@@ -37,11 +40,19 @@ app.add_typer(firmware_app, name="firmware")
 firmware_app.command()(firmware.new)
 firmware_app.command()(firmware.check)
 app.add_typer(hil_app, name="hil")
-hil_app.command(cls=hil.ManyBaselines)(hil.run)
-hil_app.command(cls=hil.ManyBaselines)(hil.compare)
+hil_app.command(cls=ManyFiles)(hil.run)
+hil_app.command(cls=ManyFiles)(hil.compare)
 hil_app.command()(hil.margins)
 hil_app.command()(hil.suite)
 hil_app.command()(hil.serve)
+hil_app.command(cls=ManyFiles)(fitting.identify)
+hil_app.command()(fitting.adapt)
+app.add_typer(import_app, name="import")
+import_app.command()(importing.robot)
+import_app.command()(importing.policy)
+import_app.command()(importing.log)
+app.add_typer(new_app, name="new")
+new_app.command()(importing.task)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,9 +1,10 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from firmware_bridge.calibration import Calibration
@@ -16,7 +17,27 @@ BundleFile = Annotated[Path, Argument(metavar="BUNDLE", help="A .dgate file.", s
 RunFolder = Annotated[
     Path, Argument(metavar="RUN", help="A folder that train or prune wrote.", show_default=False)
 ]
+Recordings = Annotated[list[Path], Argument(metavar="RECORDING...", help="Of one robot.", show_default=False)]
 
+RobotOption = Annotated[
+    str, Option("--robot", metavar="ROBOT", help="A built-in robot or a robot file.", show_default=False)
+]
+RigName = Annotated[
+    str,
+    Option(
+        "--rig",
+        metavar="mujoco|pybullet|qemu|PORT",
+        help="qemu is PyBullet with an emulated Cortex-M4. A serial port is a real robot, or hil serve.",
+        show_default=False,
+    ),
+]
+Body = Annotated[
+    str | None, Option("--body", metavar="ROBOT", help="Simulate this robot file, and not the policy's own.")
+]
+Move = Annotated[bool, Option(help="On a port, reset by a move to the start pose, and not by a prompt.")]
+FixedBase = Annotated[
+    bool, Option("--fixed-base", help="The base was held still, and nothing touched the robot.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
@@ -45,6 +66,17 @@ Faults = Annotated[
         "An unknown kind lists them all. Repeatable.",
     ),
 ]
+
+
+class ManyFiles(TyperCommand):
+    """Lets one --baseline or --held-out take all the files that follow it, as a shell's glob gives them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words, flag = [], ""
+        for before, word in zip(["", *args], args, strict=False):
+            flag = word * (word in ("--baseline", "--held-out")) if word.startswith("-") else flag
+            words += [flag, word] if flag and flag not in (before, word) else [word]
+        return super().parse_args(ctx, words)
 
 
 def open_calibration(path: Path | None) -> "Calibration | None":

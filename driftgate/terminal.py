@@ -19,6 +19,7 @@ from firmware_bridge.errors import DriftgateError, InputError, RigFault
 from sim_train.progress import WARNING
 
 if TYPE_CHECKING:
+    from deploy.finding import Finding
     from deploy.parity import Check
 
 INTERRUPTED = 130
@@ -34,6 +35,7 @@ _TRAIN_EXTRA = (
     "scipy",
     "tensorboard",
     "torch",
+    "yaml",
 )
 _PLAIN_PROGRESS_SECONDS = 10.0
 
@@ -166,6 +168,13 @@ def table(rows: Iterable[Sequence[str]]) -> list[str]:
 
 def check_lines(checks: Iterable["Check"]) -> list[str]:
     return [f"{check.status:8}{check.name}: {check.detail}" for check in checks]
+
+
+def finding_lines(findings: Iterable["Finding"]) -> list[str]:
+    lines = []
+    for each in findings:
+        lines += [f"{each.kind}: {each.detail}", *([f"  Fix: {each.fix}"] if each.fix else [])]
+    return lines
 
 
 def _finite(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """One physical robot's calibration. The firmware applies the joints' part, the host the IMU's."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from firmware_bridge.files import write_atomically
 from firmware_bridge.quaternions import NO_TURN, Vector
 from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text
 from firmware_bridge.spec import IMU_KINDS
+from firmware_bridge.toml_text import assignments, key
 
 CALIBRATION_FORMAT = 1
 HALF_TURN_ABOUT_X = np.array([0.0, 1.0, 0.0, 0.0])
@@ -141,17 +141,10 @@ def read_calibration(path: Path) -> Calibration:
 
 
 def write_calibration(calibration: Calibration, path: Path) -> None:
-    def text(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)  # JSON's strings, numbers and arrays are TOML's too
-
     values = calibration.model_dump(mode="json", exclude_none=True)
     tables = {table: values.pop(table) for table in ("joints", "sensors")}
-    lines = [f"{key} = {text(value)}" for key, value in values.items()]
+    lines = assignments(values)
     for table, entries in tables.items():
         for name, entry in entries.items():
-            lines += [
-                "",
-                f"[{table}.{text(name)}]",
-                *(f"{key} = {text(each)}" for key, each in entry.items()),
-            ]
+            lines += ["", f"[{table}.{key(name)}]", *assignments(entry)]
     write_atomically(path, "\n".join([*lines, ""]).encode())

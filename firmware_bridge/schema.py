@@ -110,8 +110,7 @@ def check_format(found: object, supported: int, kind: str, source: object) -> No
         )
 
 
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """Read UTF-8, or UTF-16 with a byte-order mark, as Windows editors save it."""
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -119,12 +118,20 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB. Is it the right file?")
+    return raw
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, fallback: str | None = None) -> str:
+    """Read UTF-8, or UTF-16 with a byte-order mark, as Windows editors save it, or else as `fallback`."""
+    raw = read_bytes(path, max_bytes)
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+        if fallback is None:
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise InputError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+        text = raw.decode(fallback, "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -137,6 +144,14 @@ def load_toml(text: str, source: object) -> dict[str, Any]:
         raise _too_deep(source) from None
     _check_nesting(values, source)
     return values
+
+
+def toml_value(text: str) -> Any:
+    """As it follows the equals sign of a `--set`."""
+    try:
+        return load_toml(f"value = {text}", "--set")["value"]
+    except InputError:
+        return text  # a word needs no quotes
 
 
 def load_json(text: str | bytes, source: object) -> dict[str, Any]:

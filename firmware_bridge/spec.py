@@ -4,7 +4,7 @@ Units are SI. "rad" and "N m" read as "m" and "N" on a sliding joint.
 """
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -93,6 +93,16 @@ class Actuator(Schema):
     continuous_torque: Positive | None = None  # N m that the motor bears for ever
     peak_time: Annotated[float, Field(gt=0, le=600)] = 2.0  # s for which it then bears `torque_limit`
     max_temperature: float | None = None  # deg C
+    # How the motor departs from what it is asked. Only simulations read these.
+    strength: Positive = 1.0  # delivered over asked torque
+    kp_factor: Positive = 1.0  # its true gains over those above
+    kd_factor: NonNegative = 1.0
+    backlash: NonNegative = 0.0  # rad of free play between a position motor and its joint
+
+    @property
+    def as_asked(self) -> "Actuator":
+        """A motor that does exactly what it is told."""
+        return self.model_copy(update={"strength": 1.0, "kp_factor": 1.0, "kd_factor": 1.0, "backlash": 0.0})
 
     @model_validator(mode="after")
     def _gains_suit_the_mode(self) -> "Actuator":
@@ -100,6 +110,8 @@ class Actuator(Schema):
             raise ValueError("a position actuator needs kp above 0. Add it.")
         if self.mode == "torque" and self.kp != 0:
             raise ValueError('kp does nothing on a torque actuator. Remove it, or set mode = "position".')
+        if self.mode == "torque" and self.backlash:
+            raise ValueError("backlash is simulated only on a position actuator. Remove it.")
         if self.continuous_torque and self.continuous_torque > self.torque_limit:
             raise ValueError("continuous_torque is above torque_limit, and would do nothing. Lower it.")
         return self
@@ -238,11 +250,13 @@ class RobotSpec(Schema):
 def read_robot(path: Path) -> RobotSpec:
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), ROBOT_FORMAT, "robot", path)
-    for shared, table in (("every_joint", "joints"), ("every_actuator", "actuators")):
-        common, entries = values.get(shared), values.get(table)
-        if isinstance(common, dict) and isinstance(entries, dict):
-            del values[shared]
-            values[table] = {
-                name: common | each if isinstance(each, dict) else each for name, each in entries.items()
-            }
-    return parse(RobotSpec, values, path)
+    return parse(RobotSpec, share_defaults(share_defaults(values, "joint"), "actuator"), path)
+
+
+def share_defaults(values: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Gives each entry of the table KINDs what `[every_KIND]` holds."""
+    common, entries = values.get(f"every_{kind}"), values.get(f"{kind}s")
+    if not (isinstance(common, dict) and isinstance(entries, dict)):
+        return values
+    merged = {name: common | each if isinstance(each, dict) else each for name, each in entries.items()}
+    return {key: each for key, each in values.items() if key != f"every_{kind}"} | {f"{kind}s": merged}

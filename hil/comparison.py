@@ -26,7 +26,7 @@ class Comparison:
     task: str
     realness: list[Realness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    regression: bool = False  # the task goes worse; other drift does no harm yet
+    regression: bool | None = False  # the task goes worse; other drift does no harm yet. None with no task
     covered: bool | None = None  # by training, which is the verdict unless there is an approved run
     episodes: int = 0
     success_rate: float | None = None  # of the episodes that ran to their end

@@ -16,6 +16,7 @@ from deploy.replay import check_recording
 from deploy.robot import Realness
 from firmware_bridge.errors import InputError
 from firmware_bridge.spec import RobotSpec
+from hil.logged import check_robot
 from hil.recompute import FAILED
 
 MAX_EPISODE_SECONDS = 120.0  # whose losses are judged: the baseline has to be simulated on every robot
@@ -124,22 +125,14 @@ def gather_approved(bundle: Bundle, paths: Sequence[Path]) -> Evidence:
 
 def _check_origin(recording: Recording, bundle: Bundle, path: Path) -> None:
     ours, theirs = bundle.contract.robot, recording.robot
-    if theirs.name != ours.name:
-        raise InputError(
-            f"{path} is a recording of {theirs.name!r}, and the bundle is for {ours.name!r}. "
-            "Give its own bundle."
-        )
+    check_robot(recording, ours, path)
     goals = {len(each.script.goal) for each in recording.episodes} or {len(bundle.contract.goal)}
     for what, recorded, wanted in (
-        ("joints", list(theirs.joints), list(ours.joints)),
-        ("motors", theirs.actuated, ours.actuated),
         ("sensors", theirs.sensor_widths, ours.sensor_widths),
         ("number of goals", goals, {len(bundle.contract.goal)}),
     ):
         if recorded != wanted:
             raise InputError(f"{path} has the {what} {recorded}, and the bundle has {wanted}. Record again.")
-    if recording.shadow:
-        raise InputError(f"{path} is a shadow run, whose commands moved nothing. Record without --shadow.")
 
 
 def _start(episode: RecordedEpisode, robot: RobotSpec) -> dict[str, float]:

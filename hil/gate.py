@@ -1,34 +1,27 @@
 """The gate: record on a rig, judge the saved recording, and write the verdict down."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from deploy.bundle import Bundle
-from deploy.session import run_on_port
-from firmware_bridge.calibration import Calibration
-from firmware_bridge.errors import CheckFailed, InputError, RigFault, Unattended, unknown
+from deploy.bundle import Bundle, read_bundle
+from deploy.recording import read_header
+from firmware_bridge.errors import CheckFailed, InputError, RigFault, Unattended
 from firmware_bridge.files import refuse_existing, write_atomically
-from firmware_bridge.port import DEFAULT_BAUD
 from hil.compare import compare
+from hil.compare_dynamics import compare_dynamics
 from hil.comparison import Comparison
 from hil.evidence import gather_approved
-from hil.faults import Fault
 from hil.margins import find_margins
-from hil.record import record_on_rig
 from hil.report.page import write_report
-from hil.rig import RIGS
+from hil.station import Station
 from sim_train.progress import Progress, silent
+from sim_train.robot_file import Robot, load_robot
+from sim_train.scene import scene_of
+from sim_train.spec_file import is_bundle
 
 RECORDING, REPORT, VERDICT = "rig.mcap", "report.html", "verdict.json"
-
-
-def is_port(rig: str) -> bool:
-    """Otherwise it is a simulated rig. Any other name is refused."""
-    if rig not in RIGS and "/" not in rig and not rig.startswith("usb:"):
-        raise InputError(unknown("rig", rig, RIGS) + " Or give a serial port, such as /dev/ttyUSB0.")
-    return rig not in RIGS
 
 
 def refuse_existing_results(out: Path, overwrite: bool) -> None:
@@ -37,10 +30,10 @@ def refuse_existing_results(out: Path, overwrite: bool) -> None:
 
 
 def write_results(
-    bundle: Bundle, comparison: Comparison, out: Path, progress: Progress = silent
+    bundle: Bundle | None, comparison: Comparison, out: Path, progress: Progress = silent
 ) -> Comparison:
     """Returns the comparison with its margins, which no verdict needs."""
-    if comparison.diagnosis:
+    if bundle and comparison.diagnosis:
         measured = [*comparison.causes, *comparison.diagnosis.readings()]
         comparison = replace(comparison, margins=find_margins(bundle, measured, progress))
     write_report({"This rig": comparison}, out / REPORT)
@@ -48,28 +41,46 @@ def write_results(
     return comparison
 
 
+def judge(
+    subject: str | Path,
+    recordings: Sequence[Path],
+    out: Path | None = None,
+    *,
+    baseline: Sequence[Path] = (),
+    fixed_base: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Comparison:
+    """Against a bundle or a robot. Another controller's recordings are judged on their dynamics alone."""
+    bundle = read_bundle(Path(subject)) if is_bundle(str(subject)) else None
+    scene = scene_of(bundle) if bundle else None
+    robot = Robot(scene.robot, scene.mjcf) if scene else load_robot(subject)
+    if out:
+        refuse_existing_results(out, overwrite)
+    if bundle and any(read_header(path).bundle_digest == bundle.digest for path in recordings):
+        if fixed_base:
+            raise InputError(
+                "A policy's own recordings are judged as it was trained. Leave out --fixed-base."
+            )
+        comparison = compare(bundle, recordings, progress, baseline=baseline)
+    else:
+        comparison, bundle = compare_dynamics(robot, recordings, progress, baseline, fixed_base), None
+    return write_results(bundle, comparison, out, progress) if out else comparison
+
+
 def run_gate(
     bundle: Bundle,
-    rig: str,
+    station: Station,
     out: Path,
     *,
     episodes: int | None = None,
     seed: int = 0,
     explore: bool = False,
-    faults: Sequence[Fault] = (),
     baseline: Sequence[Path] = (),
-    calibration: Calibration | None = None,
-    drawn: bool = False,
-    realtime: bool = False,
-    baud: int = DEFAULT_BAUD,
-    move: bool = True,
     overwrite: bool = False,
     progress: Progress = silent,
-    say: Callable[[str], None] = print,
 ) -> Comparison:
-    """By default the whole script, on the nominal robot. `say` speaks to the person beside a real one."""
-    if is_port(rig) and (faults or drawn):
-        raise InputError("Only a simulated rig can be drawn or given faults. Give those to `hil serve`.")
+    """By default the whole script."""
     refuse_existing_results(out, overwrite)
     if baseline:  # a bad one is refused before a robot moves
         gather_approved(bundle, baseline)
@@ -79,41 +90,14 @@ def run_gate(
 
     def notify(text: str) -> None:
         ended.append(text)
-        progress(f"Running on the {rig} rig", min(1.0, len(ended) / planned), text)
+        progress(f"Running on the {station.rig} rig", min(1.0, len(ended) / planned), text)
 
     try:
-        if is_port(rig):
-            run_on_port(
-                bundle,
-                rig,
-                baud=baud,
-                calibration=calibration,
-                record=out / RECORDING,
-                overwrite=overwrite,
-                episodes=planned,
-                explore=explore,
-                seed=seed,
-                move=move,
-                any_delay=True,  # naming a delay is the gate's job
-                notify=say,
-            )
-        else:
-            record_on_rig(
-                bundle,
-                rig,
-                out / RECORDING,
-                episodes=planned,
-                seed=seed,
-                explore=explore,
-                faults=faults,
-                calibration=calibration,
-                drawn=drawn,
-                realtime=realtime,
-                overwrite=overwrite,
-                notify=notify,
-            )
+        station.record(
+            bundle, out / RECORDING, planned, seed=seed, explore=explore, overwrite=overwrite, notify=notify
+        )
     except Unattended as error:
-        say(str(error))
+        station.say(str(error))
     except (RigFault, CheckFailed) as error:  # the latter is a refusal to arm
         return write_results(bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), out)
     comparison = compare(bundle, [out / RECORDING], progress, baseline=baseline)

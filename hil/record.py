@@ -12,12 +12,14 @@ from deploy.robot import SerialRobot
 from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, plan_episodes, run_episodes
 from firmware_bridge.calibration import Calibration
+from firmware_bridge.errors import InputError
 from firmware_bridge.files import refuse_existing
 from firmware_bridge.port import Port, WallClock
 from firmware_bridge.spec import RobotSpec
 from hil.faults import Fault
 from hil.rig import Rig
 from hil.wire import Wire, pty_wire
+from sim_train.robot_file import Robot
 from sim_train.scene import scene_of
 
 PTY_BAUD = 4_000_000  # a pty ignores its rate, and this one admits every robot that any cable could carry
@@ -76,18 +78,31 @@ def record_on_rig(
     seed: int = 0,
     explore: bool = False,
     faults: Sequence[Fault] = (),
+    body: Robot | None = None,
+    guard_floor: float | None = None,
     calibration: Calibration | None = None,
     drawn: bool = False,
     realtime: bool = False,
     overwrite: bool = False,
     notify: Callable[[str], None] = lambda _: None,
 ) -> RunSummary:
-    """Record the script's first `episodes`. In lockstep, the same seed gives the same messages."""
+    """Record the script's first `episodes`. In lockstep, the same seed gives the same messages.
+
+    `body` takes the place of the bundle's robot. The guard is on only with a `guard_floor`.
+    """
     spec = bundle.contract.robot
     planned = plan_episodes(bundle.script, spec.rate, episodes)
     refuse_existing(path, overwrite)
-    controller = Controller(bundle, "cpu", explore, seed)
-    rig = Rig(scene_of(bundle), rig_name, faults=faults, drawn=drawn, seed=seed)
+    guard, scene = bundle.monitor.guard, scene_of(bundle)
+    guard = guard.model_copy(update={"floor": guard_floor}) if guard and guard_floor is not None else None
+    controller = Controller(bundle, "cpu", explore, seed, guard=guard)
+    if body:
+        if (list(body.spec.joints), body.spec.rate) != (list(spec.joints), spec.rate):
+            raise InputError(
+                f"{body.spec.name} has other joints or another rate than the bundle's robot. Give its twin."
+            )
+        scene = scene.model_copy(update={"robot": body.spec, "mjcf": body.mjcf})
+    rig = Rig(scene, rig_name, faults=faults, drawn=drawn, seed=seed)
 
     def reset(script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
         if spec.safe_state != "limp":  # the baseline's ramp starts from no torque

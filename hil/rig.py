@@ -4,13 +4,15 @@ import random
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from firmware_bridge.calibration import Calibration
+from firmware_bridge.codec import FrameReader, Kind, encode
 from firmware_bridge.description import SIMULATED
 from firmware_bridge.errors import InputError
 from firmware_bridge.host_firmware import HostFirmware
-from firmware_bridge.messages import Mode
+from firmware_bridge.messages import Mode, scale_gains
 from firmware_bridge.qemu_firmware import QemuFirmware
 from firmware_bridge.spec import RobotSpec
 from hil.faults import Fault, loss_share
@@ -65,6 +67,9 @@ class Rig:
         self.timestep = self.plant.timestep
         self._delay_substeps = int(torch.round(self.plant.parameters["delay"] / self.timestep))
         self._in_flight: deque[tuple[int, bytes]] = deque()
+        motors = [scene.robot.actuators[name] for name in scene.robot.actuated]
+        self._gain_factors = np.array([(each.kp_factor, each.kd_factor) for each in motors], np.float32).T
+        self._reader = FrameReader() if (self._gain_factors != 1).any() else None
         self._substep = 0
         self.reset({})
 
@@ -96,7 +101,7 @@ class Rig:
 
     def receive(self, received: bytes, sent_at: float | None = None) -> None:
         """Bytes that the host sent at `sent_at` on the rig's clock, or now. The robot's delay holds them."""
-        if received := self._surviving(received):
+        if received := self._surviving(self._with_true_gains(received)):
             substep = self._substep if sent_at is None else round(sent_at / self.timestep)
             self._in_flight.append((substep + self._delay_substeps, received))
 
@@ -122,6 +127,17 @@ class Rig:
 
     def _reports_after(self, steps: int) -> bool:
         return (self._substep + steps) % self._substeps == 0
+
+    def _with_true_gains(self, received: bytes) -> bytes:
+        """The firmware's PD loop stands in for the drives', so it is given the gains that they have."""
+        if not self._reader:
+            return received
+        return b"".join(
+            encode(each._replace(payload=scale_gains(each.payload, *self._gain_factors)))
+            if each.kind == Kind.COMMAND
+            else encode(each)
+            for each in self._reader.feed(received)
+        )
 
     def _surviving(self, frames: bytes) -> bytes:
         """A frame ends in a zero, and holds no other."""

@@ -15,7 +15,9 @@ class Drive:
         self._plant, robot = plant, plant.scene.robot
         self._substeps = plant.scene.substeps
         motors = [robot.actuators[name] for name in robot.actuated]
-        self._gains = torch.tensor([[motor.kp, motor.kd] for motor in motors]).T
+        self._gains = torch.tensor(
+            [[each.kp * each.kp_factor, each.kd * each.kd_factor] for each in motors]
+        ).T
         self._limit = torch.tensor([motor.torque_limit for motor in motors])
         self._by_position = torch.tensor([motor.mode == "position" for motor in motors])
         self._rows = torch.arange(plant.count)

@@ -40,6 +40,10 @@ class Plant:
         self._limit = torch.tensor([motor.torque_limit for motor in motors])
         self._no_load_speed = torch.tensor([motor.no_load_speed or math.inf for motor in motors])
         self._has_speed_limit = any(motor.no_load_speed for motor in motors)
+        self._strength = torch.tensor([motor.strength for motor in motors])
+        # Across the free play nothing pulls, and that takes this much off a position motor's torque.
+        self.dead_zone = torch.tensor([motor.kp * motor.kp_factor * motor.backlash / 2 for motor in motors])
+        self.is_ideal = all(motor == motor.as_asked for motor in motors)
         self.torque = torch.zeros(count, len(motors))  # N m, as delivered
         self.follow = torch.ones_like(self.torque)  # the share of its way that the torque goes in a step
         self._droop = torch.zeros_like(self.torque)
@@ -75,11 +79,17 @@ class Plant:
         if self._has_speed_limit:
             back = self.driven(self.velocity) * self._droop
             torque = torque.clamp((-self._limit - back).clamp(max=0), (self._limit - back).clamp(min=0))
-        self.torque.lerp_(torque * self.parameters["motor_strength"], self.follow)
+        self.torque.lerp_(self.delivered(torque), self.follow)
         self.physics.step(self.torque, sense)
         for name, peak in self._peaks.items():
             peak.clamp_(min=self.physics.sensors()[name].norm(dim=1, keepdim=True))
         self.read_joints()
+
+    def delivered(self, torque: Tensor) -> Tensor:
+        """What the motors give for `torque`, once their lag has passed."""
+        if not self.is_ideal:
+            torque = (torque - torque.clamp(-self.dead_zone, self.dead_zone)) * self._strength
+        return torque * self.parameters["motor_strength"]
 
     def driven(self, values: Tensor) -> Tensor:
         """The actuated joints' columns."""

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from deploy.contract import ActionChannel, Contract, Observation, ObservationTerm
 from firmware_bridge.errors import InputError
-from firmware_bridge.spec import ENCODERS
+from firmware_bridge.spec import ENCODERS, RobotSpec
 from sim_train.estimators import estimators_of
 from sim_train.graph import Signals
 from sim_train.networks import Mlp
-from sim_train.tasks import Scene, Step, Task
+from sim_train.robot_file import Robot
+from sim_train.tasks import Observed, Scene, Step, Task
 from sim_train.tasks.step import Unavailable
 from sim_train.trial import try_term
 
@@ -32,20 +34,37 @@ class _Watched(dict[str, Tensor]):
         return super().__getitem__(name)
 
 
+@dataclass(frozen=True)
+class Sight:
+    """What an actor sees."""
+
+    robot: Robot
+    terms: dict[str, Observed]
+    history: int
+    order: Literal["time", "term"]
+    clock: float  # Hz
+
+    @staticmethod
+    def of(task: Task[Any]) -> "Sight":
+        return Sight(
+            task.robot, task.observations(), task.settings.history, task.settings.history_order, task.clock
+        )
+
+
 class Observe(nn.Module):
     """Sensors to features. The state is [started, last action, clock, earlier samples]. Zeros reset it."""
 
     by_term: Tensor
 
-    def __init__(self, task: Task[Any], scene: Scene) -> None:
+    def __init__(self, sight: Sight, scene: Scene) -> None:
         super().__init__()
-        robot, self._terms = scene.robot, task.observations()
-        self._robot, self._history = robot, task.settings.history
+        robot, self._terms = scene.robot, sight.terms
+        self._robot, self._history = robot, sight.history
         allowed = [*ENCODERS, *(name for name, sensor in robot.sensors.items() if sensor.use == "policy")]
         widths = {name: robot.sensor_widths[name] for name in allowed} | {"action": len(robot.actuators)}
         widths |= {"goal": len(scene.goals)} if scene.goals else {}
-        widths |= {"phase": 1} if task.clock else {}
-        self._phase_step, self._estimators = task.clock * robot.period, estimators_of(task.robot)
+        widths |= {"phase": 1} if sight.clock else {}
+        self._phase_step, self._estimators = sight.clock * robot.period, estimators_of(sight.robot)
         read: set[str] = set()
         terms, self.trial = [], {}
 
@@ -64,15 +83,13 @@ class Observe(nn.Module):
                 ) from None
             self.trial[name], width = values * observed.scale, values[0].numel()
             terms.append(ObservationTerm(name=name, width=width, scale=observed.scale))
-        self.layout = Observation(
-            terms=tuple(terms), history=self._history, order=task.settings.history_order
-        )
+        self.layout = Observation(terms=tuple(terms), history=self._history, order=sight.order)
         self.sensors = tuple(name for name in allowed if name in read)
         self.inputs = (*self.sensors, *(["goal"] if "goal" in read else []))
 
         sample = sum(term.width for term in terms)
         self._sample_width, self.width = sample, sample * self._history
-        parts = (1, len(robot.actuators), int(task.clock > 0), self.width - sample)
+        parts = (1, len(robot.actuators), int(sight.clock > 0), self.width - sample)
         self._state_parts, self.state_size = [part for part in parts if part], sum(parts)
         by_time = torch.arange(self.width).reshape(self._history, sample)
         columns = by_time.split([term.width for term in terms], dim=1)
@@ -114,6 +131,26 @@ class Observe(nn.Module):
         return by_time if self.layout.order == "time" else [by_time[index] for index in self.by_term.tolist()]
 
 
+class ActRow(NamedTuple):
+    clip: float
+    scale: float
+    offset: float
+    low: float
+    high: float
+
+
+def usual_rows(robot: RobotSpec, clip: float, scale: float) -> dict[str, ActRow]:
+    """Targets lie about the home pose, and a torque motor's action of 1 is its limit."""
+    rows = {}
+    for name in robot.actuated:
+        joint, limit = robot.joints[name], robot.actuators[name].torque_limit
+        if robot.actuators[name].mode == "torque":
+            rows[name] = ActRow(1.0, limit, 0.0, -limit, limit)
+        else:
+            rows[name] = ActRow(clip, scale, joint.home, *(joint.range or (-UNBOUNDED, UNBOUNDED)))
+    return rows
+
+
 class Act(nn.Module):
     """Actions to joint commands: clip, scale, offset, and keep within the robot's limits."""
 
@@ -123,23 +160,16 @@ class Act(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, task: Task[Any]) -> None:
+    def __init__(self, rows: dict[str, ActRow]) -> None:
         super().__init__()
-        robot, settings = task.robot.spec, task.settings
-        rows = []
-        for name in robot.actuated:
-            joint, limit = robot.joints[name], robot.actuators[name].torque_limit
-            if robot.actuators[name].mode == "torque":
-                rows.append((1.0, limit, 0.0, -limit, limit))
-            else:
-                low, high = joint.range or (-UNBOUNDED, UNBOUNDED)
-                rows.append((settings.action_clip, settings.action_scale, joint.home, low, high))
-        self.rows = dict(zip(robot.actuated, rows, strict=True))
-        self._one_clip = float(rows[0][0]) if len({row[0] for row in rows}) == 1 else None
-        for name, column in zip(
-            ("clip", "scale", "offset", "low", "high"), torch.tensor(rows).T, strict=True
-        ):
+        self.rows, clips = rows, {row.clip for row in rows.values()}
+        self._one_clip = float(clips.pop()) if len(clips) == 1 else None
+        for name, column in zip(ActRow._fields, torch.tensor(list(rows.values())).T, strict=True):
             self.register_buffer(name, column.contiguous(), persistent=False)
+
+    @staticmethod
+    def of(task: Task[Any]) -> "Act":
+        return Act(usual_rows(task.robot.spec, task.settings.action_clip, task.settings.action_scale))
 
     def forward(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """The command, and the clipped action."""
@@ -159,10 +189,10 @@ class Policy(nn.Module):
     def __init__(self, task: Task[Any], scene: Scene, hidden: Sequence[int], initial_std: float) -> None:
         super().__init__()
         self._scene = scene
-        self.observe = Observe(task, scene)
+        self.observe = Observe(Sight.of(task), scene)
         self.network = Mlp(self.observe.width, hidden, len(scene.robot.actuators), output_gain=0.01)
         self.log_std = nn.Parameter(torch.full((len(scene.robot.actuators),), math.log(initial_std)))
-        self.act = Act(task)
+        self.act = Act.of(task)
         self.register_buffer("identity", torch.eye(len(scene.robot.actuators)), persistent=False)
 
     def forward(self, signals: Signals) -> dict[str, Tensor]:
@@ -174,18 +204,23 @@ class Policy(nn.Module):
         return {"command": command, "action": action, "features": features, "next_state": next_state}
 
     def contract(self) -> Contract:
-        rows = zip(self.act.rows.items(), self.log_std.exp().tolist(), strict=True)
-        return Contract(
-            robot=self._scene.robot,
-            sensors=self.observe.sensors,
-            goal=tuple(self._scene.goals),
-            state_size=self.observe.state_size,
-            observation=self.observe.layout,
-            actions={
-                name: ActionChannel(scale=scale, offset=offset, clip=clip, std=std, limits=(low, high))
-                for (name, (clip, scale, offset, low, high)), std in rows
-            },
-        )
+        return contract_of(self._scene, self.observe, self.act, self.log_std.exp().tolist())
+
+
+def contract_of(scene: Scene, observe: Observe, act: Act, stds: Sequence[float]) -> Contract:
+    return Contract(
+        robot=scene.robot,
+        sensors=observe.sensors,
+        goal=tuple(scene.goals),
+        state_size=observe.state_size,
+        observation=observe.layout,
+        actions={
+            name: ActionChannel(
+                scale=row.scale, offset=row.offset, clip=row.clip, std=std, limits=(row.low, row.high)
+            )
+            for (name, row), std in zip(act.rows.items(), stds, strict=True)
+        },
+    )
 
 
 def log_probability(noise: Tensor, log_std: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Finding a robot file and its model, and reducing the model to self-contained MJCF."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -20,6 +20,7 @@ PACKAGE_SCHEME = "package://"
 class Robot:
     spec: RobotSpec
     mjcf: str
+    files: tuple[Path, ...] = field(default=(), compare=False)  # that it was read from
 
 
 def load_robot(reference: str | Path, folder: Path = Path()) -> Robot:
@@ -28,11 +29,15 @@ def load_robot(reference: str | Path, folder: Path = Path()) -> Robot:
     model_path = _find_model(spec.model, path)
     try:
         model_spec = mujoco.MjSpec.from_file(str(model_path))
+        _drop_missing_looks(model_spec, model_path.parent)
         model = model_spec.compile()
     except ValueError as error:
-        raise InputError(f"{path}: MuJoCo cannot load {model_path}: {str(error).strip()}") from None
+        raise InputError(
+            f"{path}: MuJoCo cannot load {model_path}: {str(error).strip()}. "
+            "`driftgate import robot` mends most models."
+        ) from None
     _check_names(spec, model, path)
-    return Robot(spec, _self_contained(model_spec, model))
+    return Robot(spec, self_contained(model_spec, model), (path, model_path))
 
 
 def _find_model(reference: str, robot_path: Path) -> Path:
@@ -51,6 +56,16 @@ def _find_model(reference: str, robot_path: Path) -> Path:
     return path
 
 
+def _drop_missing_looks(spec: mujoco.MjSpec, folder: Path) -> None:
+    """A mesh that neither collides nor weighs anything need not be there."""
+    for mesh in spec.meshes:
+        users = [each for each in spec.geoms if each.meshname == (mesh.name or Path(mesh.file).stem)]
+        matters = any(each.contype or each.conaffinity or not each.parent.explicitinertial for each in users)
+        if mesh.file and not matters and not (folder / spec.meshdir / mesh.file).is_file():
+            for element in (*users, mesh):
+                spec.delete(element)
+
+
 def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
     joints = [model.joint(index) for index in range(model.njnt)]
     if any(joint.type == mujoco.mjtJoint.mjJNT_BALL for joint in joints):
@@ -58,10 +73,10 @@ def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
     if any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in joints[1:]):
         raise InputError(f"{path}: only the model's first body may have a free joint. Remove the others.")
     names = [joint.name for joint in joints if joint.type != mujoco.mjtJoint.mjJNT_FREE]
-    for field, listed in (("joints", spec.joints), ("left_alone", spec.left_alone)):
+    for key, listed in (("joints", spec.joints), ("left_alone", spec.left_alone)):
         for name in listed:
             if name not in names:
-                raise InputError(f"{path}: {field}: " + unknown("joint of the model", name, names))
+                raise InputError(f"{path}: {key}: " + unknown("joint of the model", name, names))
     missing = [name for name in names if name and name not in spec.joints and name not in spec.left_alone]
     if missing:
         raise InputError(
@@ -71,12 +86,12 @@ def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
         )
     sites = [model.site(index).name for index in range(model.nsite)]
     named = [(f"sensors.{name}", sensor.site) for name, sensor in spec.sensors.items()]
-    for field, site in (*named, *(("feet", foot) for foot in spec.feet), ("tool", spec.tool)):
+    for key, site in (*named, *(("feet", foot) for foot in spec.feet), ("tool", spec.tool)):
         if site is not None and site not in sites:
-            raise InputError(f"{path}: {field}: " + unknown("site", site, sites))
+            raise InputError(f"{path}: {key}: " + unknown("site", site, sites))
 
 
-def _self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:
+def self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:
     """Fix the inertias, box the meshes, and drop the actuators and sensors, which the robot file replaces."""
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     spec.compiler.settotalmass = -1
@@ -97,6 +112,18 @@ def _self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:
     floating = model.njnt and model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE
     if floating and not any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), contype=1, conaffinity=1)
+    spec.compile()
+    return spec.to_xml()
+
+
+def in_the_air(mjcf: str) -> str:
+    """With its base held still, and nothing to touch."""
+    spec = mujoco.MjSpec.from_string(mjcf)
+    for joint in spec.joints:
+        if joint.type == mujoco.mjtJoint.mjJNT_FREE:
+            spec.delete(joint)
+    for geom in spec.geoms:
+        geom.contype = geom.conaffinity = 0
     spec.compile()
     return spec.to_xml()
 

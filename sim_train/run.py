@@ -15,6 +15,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from deploy.bundle import read_bundle
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import make_folder, write_atomically
 from firmware_bridge.schema import Schema, check_format, load_json, parse, read_text
@@ -28,7 +29,7 @@ from sim_train.task_file import Setup
 RUN_FORMAT = 1
 MAX_RECORD_BYTES = 32 << 20
 RECORD, METRICS, EVENTS, SUMMARY = "run.json", "metrics.jsonl", "tensorboard", "summary.json"
-REPLAY, PAGE = "blow_up.npz", "report.html"
+REPLAY, PAGE, ADAPTATION = "blow_up.npz", "report.html", "adaptation.json"
 CHECKPOINTS = ("best", "last", "monitor")
 
 
@@ -79,7 +80,14 @@ class Run:
         """Overwriting removes only what a run is made of."""
         refuse_existing_run(path, overwrite)
         make_folder(path)
-        for name in (METRICS, SUMMARY, REPLAY, PAGE, *(f"{each}.safetensors" for each in CHECKPOINTS)):
+        for name in (
+            METRICS,
+            SUMMARY,
+            REPLAY,
+            PAGE,
+            ADAPTATION,
+            *(f"{each}.safetensors" for each in CHECKPOINTS),
+        ):
             (path / name).unlink(missing_ok=True)
         shutil.rmtree(path / EVENTS, ignore_errors=True)
         write_atomically(path / RECORD, record.model_dump_json(indent=1).encode())
@@ -119,13 +127,13 @@ class Run:
                     "Restore the class, or train again."
                 )
 
-    def monitor(self, agent: Agent) -> Monitor:
-        """The stored monitor if it was fitted to this very policy, or else a new one."""
+    def monitor(self, agent: Agent, *, guarded: bool = False) -> Monitor:
+        """The stored monitor if it is this very policy's, with a guard if asked. Or else a new one."""
         monitor = Monitor(
             agent.measured_scorer, agent.policy.contract(), self.setup.train.monitor, self.record.seed
         )
         tensors, notes = self.load("monitor") if self.has("monitor") else ({}, {})
-        if notes.get("policy") == _fingerprint(agent):
+        if notes.get("policy") == _fingerprint(agent) and ("critic.floor" in tensors or not guarded):
             monitor.load(tensors, self._file("monitor"))
         else:
             MonitorFit(monitor, Subject.of_agent(agent), self.setup.train, self.record.seed).fit(
@@ -145,6 +153,11 @@ class Run:
 
     def _file(self, checkpoint: str) -> Path:
         return self.path / f"{checkpoint}.safetensors"
+
+
+def open_policy(path: Path) -> Subject:
+    """A run or a bundle, ready to be simulated."""
+    return Run(path).subject() if path.is_dir() else Subject.of_bundle(read_bundle(path))
 
 
 def _fingerprint(agent: Agent) -> int:

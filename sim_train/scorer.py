@@ -41,10 +41,16 @@ class Scorer(nn.Module):
     high: Tensor
 
     def __init__(
-        self, task: Task[Any], scene: Scene, weights: Mapping[str, float], *, simulated: bool
+        self,
+        task: Task[Any],
+        scene: Scene,
+        weights: Mapping[str, float],
+        *,
+        simulated: bool,
+        act: Act | None = None,
     ) -> None:
         super().__init__()
-        self._robot, self._act = scene.robot, Act(task)
+        self._robot, self._act = scene.robot, act or Act.of(task)
         self._clock, self._estimators = task.clock, estimators_of(task.robot)
         self.widths = signal_widths(scene, simulated=simulated)
         self.left_out: list[str] = []

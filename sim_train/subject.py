@@ -1,15 +1,18 @@
 """A policy with all that is needed to simulate and score it, from a run or from a bundle alike."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from deploy.bundle import Bundle
 from deploy.contract import Contract, Metric, MonitorContract
+from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.schema import Schema, load_json, parse
 from sim_train.agent import Agent
 from sim_train.env import Env
 from sim_train.graph import Graph, OnnxGraph
 from sim_train.plant import Plant
 from sim_train.scene import Scene, scene_of
+from sim_train.scorer import Scorer
 from sim_train.starts import RandomStarts
 
 SCORER = "scorer.onnx"
@@ -21,6 +24,10 @@ class Scoring(Schema):
 
     reward_terms: tuple[str, ...]
     metrics: dict[str, Metric]
+
+    @staticmethod
+    def of(scorer: Scorer) -> "Scoring":
+        return Scoring(reward_terms=scorer.reward_terms, metrics=scorer.metrics)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Subject:
 
     @staticmethod
     def of_agent(agent: Agent, monitor: tuple[Graph, MonitorContract] | None = None) -> "Subject":
-        scoring = Scoring(reward_terms=agent.scorer.reward_terms, metrics=agent.scorer.metrics)
+        scoring = Scoring.of(agent.scorer)
         return Subject(agent.scene, agent.policy.contract(), agent.policy, scoring, agent.scorer, monitor)
 
     @staticmethod
@@ -48,6 +55,14 @@ class Subject:
             OnnxGraph(bundle.member(SCORER)),
             (OnnxGraph(bundle.monitor_graph), bundle.monitor),
         )
+
+    def aiming(self, goals: Mapping[str, float]) -> "Subject":
+        """With these goals the same in every episode."""
+        for name in goals:
+            if name not in self.scene.goals:
+                raise InputError(unknown("goal", name, self.scene.goals))
+        ranges = self.scene.goals | {name: (value, value) for name, value in goals.items()}
+        return replace(self, scene=self.scene.model_copy(update={"goals": ranges}))
 
     def monitoring(self) -> tuple[Graph, MonitorContract]:
         if self.monitor is None:

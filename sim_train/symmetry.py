@@ -87,6 +87,8 @@ def find_symmetry(policy: Policy, scene: Scene, goal_signs: tuple[int, ...]) -> 
 
 
 def _joint_mirror(robot: RobotSpec, mj: mujoco.MjModel, data: mujoco.MjData, names: list[str]) -> Mirror:
+    motors = {name: each.as_asked for name, each in robot.actuators.items()}
+
     def twin(name: str) -> tuple[int, float]:
         joint, hinge = data.joint(name), mj.joint(name).type == mujoco.mjtJoint.mjJNT_HINGE
         axis = joint.xaxis * _REFLECT * (-1 if hinge else 1)  # a mirror reverses the sense of a turn
@@ -99,7 +101,7 @@ def _joint_mirror(robot: RobotSpec, mj: mujoco.MjModel, data: mujoco.MjData, nam
                 and math.isclose(
                     robot.joints[name].home * round(sign), robot.joints[other].home, abs_tol=_CLOSE
                 )
-                and robot.actuators.get(name) == robot.actuators.get(other)
+                and motors.get(name) == motors.get(other)
             ):
                 return index, float(round(sign))
         raise Asymmetric(f"the joint {name!r} has no twin on the other side")

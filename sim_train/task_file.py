@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from firmware_bridge.errors import DriftgateError, InputError, unknown
-from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text
+from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text, toml_value
 from firmware_bridge.spec import RobotSpec
 from sim_train.learning.settings import TrainSettings
 from sim_train.robot_file import Robot, load_robot
@@ -21,8 +21,8 @@ TASK_FORMAT = 1
 BUILT_IN = Path(__file__).parent / "tasks"
 CLASSES = {
     name: f"sim_train.tasks.{name}:{name.capitalize()}"
-    for name in ("arm", "cartpole", "pendubot", "quadruped")
-}
+    for name in ("arm", "balance", "cartpole", "pendubot", "quadruped", "reach")
+} | {"velocity": "sim_train.tasks.quadruped:Quadruped"}
 TABLES = ("train", "settings", "weights", "robot")
 
 
@@ -79,17 +79,25 @@ class Setup(Schema):
                 if not isinstance(table.get(name), dict):
                     raise InputError(f"--set {assignment}: " + unknown("table", name, table))
                 table = table[name]
-            table[last] = _value(text)
+            table[last] = toml_value(text)
         return parse(Setup, values, "--set")
 
 
 def load_task(reference: str | Path, assignments: Sequence[str] = (), *, gpu: bool = False) -> Setup:
     """Read a built-in task or a task file. `gpu` takes the task's defaults for a GPU."""
+    file, path = read_task_file(reference)
+    return setup_of(file, load_robot(file.robot, path.parent), path, gpu=gpu).changed(assignments)
+
+
+def read_task_file(reference: str | Path) -> tuple[TaskFile, Path]:
     path = find_file(reference, BUILT_IN, "task")
-    file = _read(path)
-    robot = load_robot(file.robot, path.parent)
+    return _read(path), path
+
+
+def setup_of(file: TaskFile, robot: Robot, path: Path, *, gpu: bool = False) -> Setup:
+    """`path` is the task file's, and `robot` takes the place of the one that it names."""
     kind = _task_class(file.task, path)
-    setup = Setup(
+    return Setup(
         name=path.stem,
         task=file.task,
         task_file=None if file.task in CLASSES else str(path.resolve()),
@@ -101,7 +109,6 @@ def load_task(reference: str | Path, assignments: Sequence[str] = (), *, gpu: bo
             TrainSettings, kind.recipe | (kind.gpu_recipe if gpu else {}) | file.train, f"{path}: train"
         ),
     )
-    return setup.changed(assignments)
 
 
 @contextmanager
@@ -126,13 +133,6 @@ def _read(path: Path) -> TaskFile:
     if "joints" in values:
         raise InputError(f'{path} is a robot file. Give a task file, with the line: robot = "{path.name}"')
     return parse(TaskFile, values, path)
-
-
-def _value(text: str) -> Any:
-    try:
-        return load_toml(f"value = {text}", "--set")["value"]
-    except InputError:
-        return text  # a word needs no quotes
 
 
 def _task_class(reference: str, task_file: Path) -> type[Task[Any]]:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -88,3 +89,11 @@ def spawn():
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Other people's robots, policies and logs, which are not kept in this project."""
+    if not (folder := os.environ.get("DRIFTGATE_DATA")):
+        pytest.skip("DRIFTGATE_DATA is not set")
+    return Path(folder)

@@ -78,6 +78,12 @@ class BatchedGraph:
         return dict(zip(self._output_names, self._session.run(None, feed), strict=True))
 
 
+def plain_session(graph: bytes) -> Any:
+    """For another stack's graph, whose inputs may have any shape."""
+    with _loading("Export it again."):
+        return _open_session(graph, CPU, single=False)
+
+
 def require_onnxruntime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it starts a thread that writes and uploads
     try:

@@ -16,7 +16,7 @@ from driftgate.options import (
     SerialPort,
     open_calibration,
 )
-from driftgate.terminal import Terminal, command
+from driftgate.terminal import Terminal, command, finding_lines
 from firmware_bridge.errors import CheckFailed
 from firmware_bridge.files import refuse_existing
 from firmware_bridge.port import DEFAULT_BAUD
@@ -133,8 +133,7 @@ def excite(
 def _report(
     terminal: Terminal, findings: Sequence["Finding"], values: dict[str, Any], lines: list[str], if_well: str
 ) -> NoReturn:
-    for finding in findings:
-        lines += [f"{finding.kind}: {finding.detail}", *([f"  Fix: {finding.fix}"] if finding.fix else [])]
+    lines += finding_lines(findings)
     failed = any(finding.fix for finding in findings)
     values = {"findings": [finding.model_dump() for finding in findings]} | values
     terminal.finish(values, lines if failed else [*lines, if_well], CheckFailed.exit_code if failed else 0)

@@ -40,6 +40,7 @@ def demo(
         from hil.faults import parse_fault
         from hil.gate import RECORDING, REPORT, refuse_existing_results, run_gate
         from hil.report.page import write_report
+        from hil.station import Station
         from sim_train.export.bundling import export
         from sim_train.pruning.goal import Goal
         from sim_train.pruning.pruned_run import prune
@@ -82,7 +83,7 @@ def demo(
         bundle, comparisons = read_bundle(bundle_path), {}
         for name, (folder, faults) in rigs.items():
             comparisons[name] = run_gate(
-                bundle, "pybullet", folder, seed=seed, faults=faults, overwrite=overwrite, progress=progress
+                bundle, Station("pybullet", faults), folder, seed=seed, overwrite=overwrite, progress=progress
             )
             lines += [
                 f"{name} (the firmware on PyBullet)",

@@ -1,20 +1,24 @@
 """The hil commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from driftgate.options import (
     Baud,
+    Body,
     BundleFile,
     CalibrationFile,
     Explore,
     Faults,
+    FixedBase,
     Json,
+    Move,
     Overwrite,
     Physics,
+    Recordings,
+    RigName,
     RobotOrBundle,
     Seed,
     open_calibration,
@@ -35,27 +39,9 @@ Approved = Annotated[
 ]
 
 
-class ManyBaselines(TyperCommand):
-    """Lets one --baseline take all the files that follow it, as a shell's glob gives them."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        words, taking = [], False
-        for before, word in zip(["", *args], args, strict=False):
-            taking = not word.startswith("-") and (taking or before == "--baseline")
-            words += ["--baseline", word] if taking and before != "--baseline" else [word]
-        return super().parse_args(ctx, words)
-
-
 def run(
     bundle: BundleFile,
-    rig: Annotated[
-        str,
-        Option(
-            metavar="mujoco|pybullet|qemu|PORT",
-            help="qemu is PyBullet with an emulated Cortex-M4. A serial port is a real robot, or hil serve.",
-            show_default=False,
-        ),
-    ],
+    rig: RigName,
     out: Annotated[Path, Option(metavar="DIR", help="For the recording and the report.", show_default=False)],
     episodes: Annotated[int | None, Option(min=1, metavar="N", help="The whole script by default.")] = None,
     seed: Seed = 0,
@@ -64,9 +50,8 @@ def run(
     baseline: Approved = None,
     calibration: CalibrationFile = None,
     baud: Baud = DEFAULT_BAUD,
-    move: Annotated[
-        bool, Option(help="On a port, reset by a move to the start pose, and not by a prompt.")
-    ] = True,
+    move: Move = True,
+    body: Body = None,
     drawn: Annotated[
         bool, Option("--drawn", help="A robot drawn from the training ranges, not the nominal one.")
     ] = False,
@@ -82,53 +67,62 @@ def run(
         from deploy.bundle import read_bundle
         from hil.faults import parse_fault
         from hil.gate import run_gate
+        from hil.station import Station
+        from sim_train.robot_file import load_robot
 
-        comparison = run_gate(
-            read_bundle(bundle),
+        opened = read_bundle(bundle)
+        station = Station(
             rig,
+            faults=[parse_fault(text) for text in faults or ()],
+            body=load_robot(body) if body else None,
+            drawn=drawn,
+            realtime=realtime,
+            calibration=open_calibration(calibration),
+            baud=baud,
+            move=move,
+            say=terminal.say,
+        )
+        comparison = run_gate(
+            opened,
+            station,
             out,
             episodes=episodes,
             seed=seed,
             explore=explore,
-            faults=[parse_fault(text) for text in faults or ()],
             baseline=baseline or (),
-            calibration=open_calibration(calibration),
-            drawn=drawn,
-            realtime=realtime,
-            baud=baud,
-            move=move,
             overwrite=overwrite,
             progress=terminal.progress,
-            say=terminal.say,
         )
         _report(terminal, comparison, out)
 
 
 def compare(
-    bundle: BundleFile,
-    recordings: Annotated[
-        list[Path], Argument(metavar="RECORDING...", help="Of one robot.", show_default=False)
-    ],
+    subject: RobotOrBundle,
+    recordings: Recordings,
     baseline: Approved = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write the report here.")] = None,
+    fixed_base: FixedBase = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Judge whether the recorded robot behaves like the simulated ones, or as it did, and name the cause.
 
+    Recordings of another controller, imported logs among them, are judged on their dynamics alone.
+
     Example: `driftgate hil compare cartpole.dgate today.mcap --out today`
     """
     with command(as_json) as terminal:
-        from deploy.bundle import read_bundle
-        from hil.compare import compare
-        from hil.gate import refuse_existing_results, write_results
+        from hil.gate import judge
 
-        opened = read_bundle(bundle)
-        if out:
-            refuse_existing_results(out, overwrite)
-        comparison = compare(opened, recordings, terminal.progress, baseline=baseline or ())
-        if out:
-            comparison = write_results(opened, comparison, out, terminal.progress)
+        comparison = judge(
+            subject,
+            recordings,
+            out,
+            baseline=baseline or (),
+            fixed_base=fixed_base,
+            overwrite=overwrite,
+            progress=terminal.progress,
+        )
         _report(terminal, comparison, out)
 
 

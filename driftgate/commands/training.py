@@ -1,6 +1,8 @@
 """train, eval, diagnose and prune."""
 
+import math
 import os
+from contextlib import suppress
 from ctypes.util import find_library
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +12,7 @@ from typer import Argument, Option
 
 from driftgate.options import Json, Overwrite, Physics, RunFolder, Seed, Settings
 from driftgate.terminal import command, table
+from firmware_bridge.errors import InputError
 
 
 def train(
@@ -63,6 +66,10 @@ def evaluate(
     physics: Physics = "mujoco",
     episodes: Annotated[int, Option(min=1, max=100_000, metavar="N", help="Each has its own robot.")] = 100,
     seed: Seed = 0,
+    goals: Annotated[
+        list[str] | None,
+        Option("--goal", metavar="NAME=VALUE", help="Fix a goal, such as forward=0.5. Repeatable."),
+    ] = None,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="Also write an episode as .mp4 or .gif.")
     ] = None,
@@ -79,15 +86,13 @@ def evaluate(
     with command(as_json) as terminal:
         if video:
             _choose_renderer()
-        from deploy.bundle import read_bundle
         from sim_train import watch
         from sim_train.evaluate import evaluate
-        from sim_train.run import Run
-        from sim_train.subject import Subject
+        from sim_train.run import open_policy
 
         if video:
             watch.check_video_path(video, overwrite)
-        subject = Run(policy).subject() if policy.is_dir() else Subject.of_bundle(read_bundle(policy))
+        subject = open_policy(policy).aiming(dict(map(_goal, goals or ())))
         if view:
             watch.view(subject, episodes, seed=seed, physics=physics)
         if video:
@@ -109,6 +114,14 @@ def evaluate(
             ),
         ]
         terminal.finish(asdict(result), table(rows))
+
+
+def _goal(text: str) -> tuple[str, float]:
+    name, _, number = text.partition("=")
+    with suppress(ValueError):
+        if math.isfinite(value := float(number)):
+            return name.strip(), value
+    raise InputError(f"--goal {text}: write NAME=VALUE, such as forward=0.5.")
 
 
 def diagnose(

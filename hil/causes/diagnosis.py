@@ -45,13 +45,20 @@ class Diagnosis:
         return [each.reading for each in self.gauges] + (self.dynamics.readings() if self.dynamics else [])
 
 
-def diagnose(scene: Scene, episodes: Sequence[RecordedEpisode], counters: Mapping[str, int]) -> Diagnosis:
+def diagnose(
+    scene: Scene,
+    episodes: Sequence[RecordedEpisode],
+    counters: Mapping[str, int],
+    delay_doubt: float | None = None,
+) -> Diagnosis:
     """It needs no policy: only the robot's model, and what was read and commanded."""
     robot, model = scene.robot, Model(scene)
-    timing, can_replay = Timing.of(episodes, robot, counters), not model.floating or base_imu(model)
+    timing = replace(Timing.of(episodes, robot, counters), doubt=delay_doubt)
+    can_replay = not model.floating or base_imu(model)
     imu, gauges, episodes = check_imu(episodes, robot)
     wiring, episodes = check_wiring(scene, episodes) if can_replay else ([], episodes)
-    scaled, noise = check_noise(episodes, robot)
+    # An imported log's noise was read off the log itself.
+    scaled, noise = ([], []) if any(each.log for each in episodes) else check_noise(episodes, robot)
     level = next((each.reading.size for each in noise if each.reading.kind == "sensor_noise"), None) or 1.0
     level *= sum(robot.uncertainty.sensor_noise) / 2
     # A fit to sensors that contradict each other would blame the motors.

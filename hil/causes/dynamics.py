@@ -157,7 +157,8 @@ def _motion(
 ) -> Motion:
     robot = scene.robot
     cuts = (cut([each], robot, seconds, len(each.command)) for each in episodes)
-    windows = max(islice(filter(None, cuts), 10), key=len).first(round(_PLOTTED / seconds))
+    windows = max(islice(filter(None, cuts), 10), key=len)
+    windows = windows.some(range(min(len(windows), round(_PLOTTED / seconds))))
     fit, measured = Fit(Replay(scene, windows)), windows.sensors["joint_vel"][:, windows.lead :]
     columns, replayed = slice(len(robot.joints), 2 * len(robot.joints)), []
     for values in (fit.values, fitted):
@@ -166,6 +167,6 @@ def _motion(
         replayed.append(
             np.concatenate([measured[:, :1], fit.replay(fit.values, fit.shifts)[..., columns]], axis=1)
         )
-    time = np.add.outer(windows.tick, np.arange(windows.ticks + 1)) * robot.period
+    time = np.multiply(windows.tick, robot.period)[:, None] + windows.time[:, windows.lead :]
     units = {name: "m/s" if name in sliding else "rad/s" for name in robot.joints}
     return Motion(time, measured, replayed[0], replayed[1], units)

@@ -22,6 +22,7 @@ class Timing:
     period: float
     trained_delay: tuple[float, float]
     counters: Mapping[str, int]
+    doubt: float | None = None  # s either way, where the delay was fitted and not timed
 
     @staticmethod
     def of(episodes: Sequence[RecordedEpisode], robot: RobotSpec, counters: Mapping[str, int]) -> "Timing":
@@ -37,10 +38,12 @@ class Timing:
         if len(self.delays):
             (least, most), nominal = self.trained_delay, sum(self.trained_delay) / 2
             low, median, high = (np.quantile(self.delays, (0.4, 0.5, 0.6)) - nominal).round(6).tolist()
+            found = "The firmware timed" if self.doubt is None else "The motion fits"
             evidence = (
-                f"The firmware timed {(median + nominal) * 1e3:.0f} ms from a reading to its command, "
+                f"{found} {(median + nominal) * 1e3:.0f} ms from a reading to its command, "
                 f"and training covered {least * 1e3:.0f} to {most * 1e3:.0f} ms."
             )
+            low, high = (low, high) if self.doubt is None else (median - self.doubt, median + self.doubt)
             reading = Cause("delay", median, evidence=evidence, low=low, high=high)
             yield Gauge(reading, (least - nominal, most - nominal), DELAY_SLACK_S)
         counts = Counter(self.counters)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.fitting.replay import Replay
 from hil.ranking import MAD_TO_STD, Values
@@ -11,9 +12,7 @@ from hil.ranking import MAD_TO_STD, Values
 FREEDOM = 3.0  # of Student's t, which lets a missed contact or a spike count for little
 _STEP = 0.05  # of a finite difference, in units of each quantity's own spread
 _PROBES, _PROBE_STEP = 3, 0.5
-_SHARPENING = (1.0, 1.0, 0.7, 0.4, 0.2, 0.2)  # powers of the misses' own scale, towards the sensors' noise
 _FLATNESS = 2.0  # a robust loss curves less than its weights say
-_RESOLUTION = 0.01  # of an eigenvalue of the precision, scaled to a diagonal of ones
 _LOOSE = 3.0  # spreads, of the prior under which the weights are found
 
 
@@ -23,9 +22,20 @@ class Information:
 
     precision: Values
     pull: Values
+    overstated: float = 1.0  # the factor by which both were scaled down
 
 
 class Fit:
+    sharpening: Sequence[float] = (
+        1.0,
+        1.0,
+        0.7,
+        0.4,
+        0.2,
+        0.2,
+    )  # powers of the misses' scale, towards the noise
+    resolution = 0.01  # of an eigenvalue of the precision, scaled to a diagonal of ones
+
     def __init__(self, replay: Replay) -> None:
         self.replay, self.unknowns = replay, replay.unknowns
         self.shifts = np.zeros((len(replay.windows), len(replay.states.doubts)))
@@ -60,7 +70,7 @@ class Fit:
         # What would be missed at the nominal values and unshifted states, were the robot linear.
         target = self.misses.reshape(count, -1) + here @ by_value + _times(by_state.mT, self.shifts)
         left, roughness = self.misses, self._roughness(by_state, by_value)
-        for power in _SHARPENING:
+        for power in self.sharpening:
             weights = _weights(left, np.square(miss_scale(left) ** power) + roughness).reshape(count, 1, -1)
             weighted = by_state * weights
             to_state = np.linalg.solve(weighted @ by_state.mT + np.eye(by_state.shape[1]), weighted)
@@ -71,9 +81,10 @@ class Fit:
             rest = target - best @ by_value
             left = (rest - _times(by_state.mT, _times(to_state, rest))).reshape(left.shape)
         # The windows' own scatter says how far the weights overstate what is known.
-        scatter = np.square(_times(through, rest)).sum(0)
-        overstated = _FLATNESS * max(1.0, float(np.median(scatter / (precision.diagonal() + 1e-12))))
-        return _resolved(precision / overstated, pull / overstated)
+        scatter = np.square(_times(through, rest)).sum(0) / (precision.diagonal() + 1e-12)
+        overstated = _FLATNESS * max(1.0, float(np.median(scatter[self.replay.reach().any(1)])))
+        resolved = _resolved(precision / overstated, pull / overstated, self.resolution)
+        return Information(*resolved, overstated)
 
     def _try(self, *candidates: Values) -> None:
         """Each window keeps whichever shifts fit it best."""
@@ -90,8 +101,9 @@ class Fit:
         if not self.replay.touches:
             return np.zeros(())
         random, unknowns, errors = np.random.default_rng(0), self.unknowns, []
+        steps = np.minimum(unknowns.steps, unknowns.scale) * self.replay.reach().any(1)
         for _ in range(_PROBES):
-            values = np.maximum(random.normal(self.values, _PROBE_STEP * unknowns.scale), unknowns.least)
+            values = np.maximum(random.normal(self.values, _PROBE_STEP * steps), unknowns.least)
             shifts = random.normal(0, _PROBE_STEP, self.shifts.shape)
             expected = (values - self.values) / unknowns.scale @ by_value + _times(by_state.mT, shifts)
             change = self.misses - self.replay.misses(values, self.shifts + shifts)
@@ -104,7 +116,11 @@ class Fit:
 
     def _value_slopes(self) -> Values:
         steps, scale = self.unknowns.steps, self.unknowns.scale
-        slopes = np.stack([self._slope(step, 0 * self.shifts) for step in np.diag(steps)], axis=1)
+        reach = np.tile(self.replay.reach(), self.misses.shape[1])
+        slopes = np.zeros((len(self.misses), *reach.shape))
+        for group in _apart(reach):
+            together = self._slope(steps * np.isin(range(len(steps)), group), 0 * self.shifts)
+            slopes[:, group] = together[:, None] * reach[group]
         return slopes * (scale / steps)[:, None]
 
     def _slope(self, values: Values, shifts: Values) -> Values:
@@ -116,13 +132,24 @@ class Fit:
         return (self.misses - stepped).reshape(len(stepped), -1) / _STEP
 
 
-def _resolved(precision: Values, pull: Values) -> Information:
+def _apart(reach: NDArray[np.bool_]) -> list[list[int]]:
+    """Groups of unknowns that share no channel, as on the legs of a fixed base, and so can share a replay."""
+    groups: list[list[int]] = []
+    for index in np.flatnonzero(reach.any(1)).tolist():
+        if free := next((each for each in groups if not (reach[each] & reach[index]).any()), None):
+            free.append(index)
+        else:
+            groups.append([index])
+    return groups
+
+
+def _resolved(precision: Values, pull: Values, resolution: float) -> tuple[Values, Values]:
     """Where several unknowns' effects nearly cancel, what is left is the error of their slopes."""
     size = np.sqrt(precision.diagonal().clip(min=1e-12))
     values, vectors = np.linalg.eigh(precision / np.outer(size, size))
-    values, vectors = values[values > _RESOLUTION], vectors[:, values > _RESOLUTION]
+    values, vectors = values[values > resolution], vectors[:, values > resolution]
     axes = vectors * size[:, None]
-    return Information(axes * values @ axes.T, axes @ (vectors.T @ (pull / size)))
+    return axes * values @ axes.T, axes @ (vectors.T @ (pull / size))
 
 
 def cost(misses: Values) -> Values:

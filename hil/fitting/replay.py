@@ -1,9 +1,11 @@
 """Replaying every window's commands in MuJoCo, side by side."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hil.fitting.states import States, base_imu, reading_noise
@@ -18,6 +20,17 @@ from sim_train.scene import Scene
 from sim_train.threads import torch_threads
 
 _LARGEST_MISS = 1e6  # in units of noise; stands for a replay that blew up
+_ON_A_STEP = 0.01  # of a physics step, by which a device's clock may round
+_PARAMETERS = (
+    "motor_strength",
+    "motor_lag",
+    "kp",
+    "kd",
+    "encoder_offset",
+    "mass",
+    "payload",
+    "contact_friction",
+)
 _SMOOTH_CONTACT = 0.01, 0.95, 0.003  # MuJoCo's solimp. A force that starts from zero has usable slopes
 
 
@@ -41,23 +54,37 @@ class Replay:
         self.states = States(self.model, windows, noise)
         self._gyro = (base_imu(self.model) or ())[1:]
         channels = ("joint_pos", "joint_vel", *self._gyro)
+        if windows.derived_velocity:
+            noise["joint_vel"] = noise["joint_vel"] * _LARGEST_MISS
         self.noise = np.concatenate([noise[name] for name in channels])
         self.measured = np.concatenate(
             [windows.sensors[name][:, windows.lead + 1 :] for name in channels], -1
         )
 
-        self._substeps = self._plant.scene.substeps
-        self._lead = windows.lead * self._substeps
-        times = np.arange(windows.command.shape[1] * self._substeps) / self._substeps  # in periods
-        # A command that takes effect inside a physics step counts for its share of that step.
-        ends = times[:, None] + 1 / self._substeps - windows.delay * robot.rate
-        newest = np.ceil(ends - 1e-6) - 1
-        self._commands = _blend(windows.command, newest - 1, ((ends - newest) * self._substeps).clip(max=1))
-        before = np.broadcast_to(times[: self._lead, None], (self._lead, len(windows)))
+        # From here on, times are in physics steps.
+        times = windows.time / self._plant.timestep
+        self._times = np.where(np.abs(times - times.round()) < _ON_A_STEP, times.round(), times)
+        self._lead = math.ceil(-self._times[:, 0].min())
+        self._edges = np.arange(-self._lead, math.ceil(self._times[:, -1].max()) + 1)
+        self._readings = self._times[:, windows.lead + 1 :]
+        self._read = np.unique([np.floor(self._readings).clip(min=1), np.ceil(self._readings)])
+        self.delay_by(windows.delay)
         self._before = [
-            _blend(windows.sensors[name][..., self.model.actuated], np.floor(before), before % 1)
+            _tensor(_between(self._times, windows.sensors[name][..., self.model.actuated], self._edges[None]))
             for name in ("joint_pos", "joint_vel")
         ]
+
+    def delay_by(self, seconds: Values) -> None:
+        """A command that takes effect inside a physics step counts for its share of that step."""
+        times, command = self._times, self.windows.command
+        sums = np.cumsum(command * np.diff(times)[..., None], axis=1)
+        asked = self._edges - seconds[:, None] / self._plant.timestep
+        summed = _between(times, np.pad(sums, ((0, 0), (1, 0), (0, 0))), asked, beyond=True)
+        self._commands = _tensor(np.diff(summed, axis=1))
+
+    def reach(self) -> NDArray[np.bool_]:
+        """(unknowns, channels): what each unknown can change."""
+        return np.ones((len(self.unknowns.all), len(self.noise)), bool)
 
     def stand(self, values: Values) -> None:
         self.states.stand(*self._errors(self.unknowns.named(values)))
@@ -76,31 +103,35 @@ class Replay:
         self._physics.restart(*self.states(*self._errors(named), shifts))
         plant.read_joints()
         pull, offset = drive.pull(self._commands), plant.parameters["encoder_offset"]
-        asked = drive.torque(pull[: self._lead], self._before[0] - plant.driven(offset), self._before[1])
-        delivered = asked * plant.parameters["motor_strength"]
+        position, velocity = (each[: self._lead] for each in self._before)
+        delivered = plant.delivered(
+            drive.torque(pull[: self._lead], position - plant.driven(offset), velocity)
+        )
         plant.torque.copy_(delivered[0])
         for torque in delivered[1:]:
             plant.torque.lerp_(torque, plant.follow)
 
-        rows = []
+        rows, read = [], set(self._read.tolist())
         for step, each in enumerate(pull[self._lead :], start=1):
-            reads = step % self._substeps == 0
-            plant.step(drive.torque(each, plant.driven(plant.position), plant.driven(plant.velocity)), reads)
-            if reads:
+            plant.step(
+                drive.torque(each, plant.driven(plant.position), plant.driven(plant.velocity)), step in read
+            )
+            if step in read:
                 gyro = [self._physics.sensors()[name] for name in self._gyro]
                 rows.append(torch.cat([plant.position + offset, plant.velocity, *gyro], dim=1))
-        return torch.stack(rows, dim=1).double().numpy()
+        return _between(self._read[None], torch.stack(rows, dim=1).double().numpy(), self._readings)
 
     def _errors(self, named: Mapping[str, Values]) -> tuple[Values, Values]:
         return named["encoder_offset"], named.get(TILT, np.zeros(3))
 
     def _configure(self, named: Mapping[str, Values]) -> None:
         plant, parameters = self._plant, self._plant.parameters
-        for kind in ("motor_strength", "motor_lag", "encoder_offset", "mass", "payload", "contact_friction"):
+        for kind in _PARAMETERS:
             if kind in named:
                 parameters[kind][:] = torch.tensor(named[kind])
-        damped = torch.tensor(self.model.mj.dof_damping[self.model.dof_index] > 0)
-        parameters["damping"][:, damped] = torch.tensor(named.get("damping", ())).float()
+        if "damping" in named:
+            damped = torch.tensor(self.model.mj.dof_damping[self.model.dof_index] > 0)
+            parameters["damping"][:, damped] = torch.tensor(named["damping"]).float()
         parameters["friction"].zero_()
         parameters.added_friction[:] = torch.tensor(named["friction"])
         if CONTACT_TIME in named:
@@ -109,8 +140,16 @@ class Replay:
         self._drive.reset(plant.everyone)
 
 
-def _blend(series: Values, first: Values, share: Values) -> Tensor:
-    """(times, windows, width): each window's row `first`, moved by `share` towards the next."""
-    rows, last = np.arange(len(series)), series.shape[1] - 1
-    a, b = (series[rows, (first + k).clip(0, last).astype(int)] for k in (0, 1))
-    return torch.tensor(a + (b - a) * share[..., None]).float()
+def _between(times: Values, series: Values, asked: Values, *, beyond: bool = False) -> Values:
+    """Interpolates each window's (times, width) rows. Past the ends it holds them, or goes on `beyond`."""
+    times, asked = (np.broadcast_to(each, (len(series), each.shape[1])) for each in (times, asked))
+    after = np.array([row.searchsorted(at) for row, at in zip(times, asked, strict=True)])
+    after, rows = after.clip(1, times.shape[1] - 1), np.arange(len(series))[:, None]
+    share = (asked - times[rows, after - 1]) / (times[rows, after] - times[rows, after - 1])
+    first, second = series[rows, after - 1], series[rows, after]
+    return first + (second - first) * (share if beyond else share.clip(0, 1))[..., None]
+
+
+def _tensor(series: Values) -> Tensor:
+    """As (times, windows, width)."""
+    return torch.tensor(series.swapaxes(0, 1), dtype=torch.float32).contiguous()

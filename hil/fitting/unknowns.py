@@ -1,5 +1,6 @@
 """The quantities that a replay can fit, with the range that training gave each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import mujoco
@@ -21,15 +22,17 @@ class Unknown:
     high: float
     error: float  # a standard deviation, for what one simulator gets wrong about another robot
     least: float = 0.0  # below this it means nothing, or has no slope
+    most: float = np.inf
 
 
 class Unknowns:
     """One vector. Friction is in N m, and the rest are in the units of `Uncertainty`."""
 
-    def __init__(self, model: Model) -> None:
-        self.all = _listed(model)
-        self.low, self.high, self.error, self.least = np.array(
-            [(each.low, each.high, each.error, each.least) for each in self.all]
+    def __init__(self, model: Model, listed: Sequence[Unknown] = ()) -> None:
+        """By default, those in which the robots of training differ."""
+        self.all = list(listed) or trained_ranges(model)
+        self.low, self.high, self.error, self.least, self.most = np.array(
+            [(each.low, each.high, each.error, each.least, each.most) for each in self.all]
         ).T
         self.nominal: Values = (self.low + self.high) / 2
         self.reach: Values = (self.high - self.low) / 2
@@ -39,7 +42,7 @@ class Unknowns:
             self.places.setdefault(each.kind, []).append(index)
         # A payload is its body's mass by another name. Only equal steps give the two equal slopes.
         self.steps, body = self.scale.copy(), model.loaded_body
-        self.steps[self.places["payload"]] = (
+        self.steps[self.places.get("payload", [])] = (
             self.scale[self.places["mass"][body - 1]] * model.mj.body_mass[body]
         )
 
@@ -52,7 +55,7 @@ def sliding_joints(model: Model) -> frozenset[str]:
     return frozenset(name for name, kind in kinds if kind == mujoco.mjtJoint.mjJNT_SLIDE)
 
 
-def _listed(model: Model) -> list[Unknown]:
+def trained_ranges(model: Model) -> list[Unknown]:
     mj, robot = model.mj, model.scene.robot
     ranges, step, listed = robot.uncertainty, float(mj.opt.timestep), []
     touches = bool(floor_pairs(mj))  # then the floor's give passes for a wrong zero, or a heavy foot

@@ -1,7 +1,7 @@
 """Short stretches of recorded episodes. A long replay of an unstable robot diverges whatever the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from hil.ranking import Values
 
 _SETTLING_TICKS = 3  # before a window, for the motors' lag to forget how it was started
 _ON_TIME = 0.25  # of a period
+_GAP_PERIODS, _GAP_S = 2.5, 0.02  # a step of a log that is longer than both is a gap, and not jitter
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,12 @@ class Windows:
 
     sensors: dict[str, Values]  # (windows, lead + ticks + 1, width)
     command: Values  # (windows, lead + ticks, motors)
+    time: Values  # (windows, lead + ticks + 1), s from the start of the replay
     delay: Values  # (windows,), s
     lead: int
     tick: list[int]  # of its episode, at which the replay starts
+    episode: list[int]
+    derived_velocity: bool  # so it only says where a replay starts
 
     def __len__(self) -> int:
         return len(self.command)
@@ -31,9 +35,17 @@ class Windows:
     def ticks(self) -> int:
         return self.command.shape[1] - self.lead
 
-    def first(self, count: int) -> "Windows":
-        sensors = {name: each[:count] for name, each in self.sensors.items()}
-        return Windows(sensors, self.command[:count], self.delay[:count], self.lead, self.tick[:count])
+    def some(self, rows: Sequence[int]) -> "Windows":
+        rows = list(rows)
+        return replace(
+            self,
+            sensors={name: each[rows] for name, each in self.sensors.items()},
+            command=self.command[rows],
+            time=self.time[rows],
+            delay=self.delay[rows],
+            tick=[self.tick[row] for row in rows],
+            episode=[self.episode[row] for row in rows],
+        )
 
     def start(self, name: str) -> Values:
         return self.sensors[name][:, self.lead]
@@ -44,31 +56,52 @@ def late_steps(episode: RecordedEpisode, robot: RobotSpec) -> NDArray[np.bool_]:
     return np.abs(np.diff(episode.device_time) * robot.rate - 1) > _ON_TIME
 
 
-def cut(episodes: Sequence[RecordedEpisode], robot: RobotSpec, seconds: float, most: int) -> Windows | None:
-    """Evenly spread ones, without overlap and without a lost tick. None if there is no such stretch."""
-    ticks = max(2, round(seconds * robot.rate))
+def gaps(time: Values, period: float) -> NDArray[np.bool_]:
+    return np.diff(time) > max(_GAP_PERIODS * period, _GAP_S)
+
+
+def timed_delay(episodes: Sequence[RecordedEpisode]) -> float | None:
+    """The median, where a firmware timed it."""
     timed = np.concatenate([[], *(episode.delay for episode in episodes)])
-    delay = float(np.nanmedian(timed)) if np.isfinite(timed).any() else sum(robot.uncertainty.delay) / 2
-    lead, places = int(np.ceil(delay * robot.rate)) + _SETTLING_TICKS, []
+    return float(np.nanmedian(timed)) if np.isfinite(timed).any() else None
+
+
+def cut(
+    episodes: Sequence[RecordedEpisode],
+    robot: RobotSpec,
+    seconds: float,
+    most: int,
+    *,
+    longest_delay: float = 0.0,
+    overlap: float = 0.0,
+) -> Windows | None:
+    """Evenly spread ones, without a lost tick. None if there is no such stretch."""
+    ticks, timed = max(2, round(seconds * robot.rate)), timed_delay(episodes)
+    delay = sum(robot.uncertainty.delay) / 2 if timed is None else timed
+    lead, places = int(np.ceil(max(delay, longest_delay) * robot.rate)) + _SETTLING_TICKS, []
     for index, episode in enumerate(episodes):
-        late = late_steps(episode, robot)
+        late = gaps(episode.device_time, robot.period) if episode.log else late_steps(episode, robot)
         tick = lead
         while tick + ticks <= len(episode.command):
             usable = not late[tick - lead : tick + ticks].any()
             places += [(index, tick)] * usable
-            tick += ticks if usable else 1
+            tick += max(1, round(ticks * (1 - overlap))) if usable else 1
     if not places:
         return None
     places = [places[k] for k in np.linspace(0, len(places) - 1, min(most, len(places))).round().astype(int)]
     spans = [(episodes[index], slice(tick - lead, tick + ticks + 1)) for index, tick in places]
     delays = np.median([episode.delay[rows] for episode, rows in spans], axis=1)
+    time = np.array([episode.device_time[rows] for episode, rows in spans])
     return Windows(
-        {
+        sensors={
             name: np.array([each.sensors[name][rows] for each, rows in spans], float)
             for name in robot.sensor_widths
         },
-        np.array([episode.command[rows.start : rows.stop - 1] for episode, rows in spans], float),
-        np.nan_to_num(delays, nan=delay),
-        lead,
-        [tick for _, tick in places],
+        command=np.array([episode.command[rows.start : rows.stop - 1] for episode, rows in spans], float),
+        time=time - time[:, lead, None],
+        delay=np.nan_to_num(delays, nan=delay),
+        lead=lead,
+        tick=[tick for _, tick in places],
+        episode=[index for index, _ in places],
+        derived_velocity=any(each.log and each.log.derived_velocity for each in episodes),
     )

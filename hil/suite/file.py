@@ -16,7 +16,7 @@ from firmware_bridge.schema import Positive, Schema, check_format, load_toml, pa
 from hil.causes.cause import UNEXPLAINED
 from hil.comparison import Verdict
 from hil.faults import KINDS, parse_fault
-from hil.gate import is_port
+from hil.station import is_port
 from hil.statistics import statistics_of
 
 SUITE_FORMAT = 1

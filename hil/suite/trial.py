@@ -20,6 +20,7 @@ from hil.compare import compare
 from hil.comparison import Comparison, Verdict
 from hil.faults import parse_fault
 from hil.gate import RECORDING, run_gate, write_results
+from hil.station import Station
 from hil.suite.file import Case, Trial
 
 RESULT, LOG = "case.json", "command.log"
@@ -123,21 +124,24 @@ def _judge(
     if case.rig is None:
         recordings = _fetch(trial, case.episodes or len(bundle.script.episodes), folder)
         return write_results(bundle, compare(bundle, recordings, baseline=baseline), folder)
-    return run_gate(
-        bundle,
+    station = Station(
         case.rig,
-        folder,
-        episodes=case.episodes,
-        seed=trial.seed,
-        explore=case.explore,
         faults=[parse_fault(text) for text in case.faults],
-        baseline=baseline,
         calibration=read_calibration(trial.home / case.calibration) if case.calibration else None,
         drawn=case.drawn,
         realtime=case.realtime,
         baud=case.baud,
-        overwrite=True,
         say=say,
+    )
+    return run_gate(
+        bundle,
+        station,
+        folder,
+        episodes=case.episodes,
+        seed=trial.seed,
+        explore=case.explore,
+        baseline=baseline,
+        overwrite=True,
     )
 
 

@@ -35,9 +35,11 @@ from sim_train.monitor import Monitor
 from sim_train.progress import Progress, silent
 from sim_train.run import Run, versions
 from sim_train.scene import SCENE
+from sim_train.scorer import Scorer
 from sim_train.seeds import stream
 from sim_train.starts import draw_script
 from sim_train.subject import SCORER, SCORING, Subject
+from sim_train.task_file import Setup
 
 SCRIPT_EPISODES = 10
 _CALIBRATION_ROBOTS, _CALIBRATION_ROWS = 32, 4096
@@ -58,13 +60,24 @@ def export(
     run = Run(run_path)
     saved, checks = checked_bundle(run, cast(Precision, precision), progress)
     if not failures(checks):
-        exported = Subject.of_bundle(saved)
-        progress("Finding the delay at which it fails", None, "")
-        delay = failing_delay(exported, stream(run.record.seed, "delay"))
-        progress("Simulating the baseline", None, "")
-        baseline = simulate_baseline(exported, saved.script.episodes)
-        write_bundle(_amended(saved, {BASELINE: baseline.pack()}, failing_delay=delay), out)
+        complete(saved, out, run.record.seed, progress)
     return checks
+
+
+def complete(saved: Bundle, out: Path, seed: int, progress: Progress) -> None:
+    """Writes a checked bundle, with what only simulating it can add."""
+    exported = Subject.of_bundle(saved)
+    progress("Finding the delay at which it fails", None, "")
+    delay = failing_delay(exported, stream(seed, "delay"))
+    progress("Simulating the baseline", None, "")
+    baseline = simulate_baseline(exported, saved.script.episodes)
+    write_bundle(_amended(saved, {BASELINE: baseline.pack()}, failing_delay=delay), out)
+
+
+def read_back(bundle: Bundle) -> Bundle:
+    with TemporaryDirectory() as folder:
+        write_bundle(bundle, Path(folder, "policy.dgate"))
+        return read_bundle(Path(folder, "policy.dgate"))
 
 
 def checked_bundle(run: Run, precision: Precision, progress: Progress = silent) -> tuple[Bundle, list[Check]]:
@@ -76,10 +89,7 @@ def checked_bundle(run: Run, precision: Precision, progress: Progress = silent) 
     if precision != "fp32":
         progress(f"Calibrating {precision}", None, "")
         bundle = at_precision(bundle, precision, trained, seed)
-    with TemporaryDirectory() as folder:
-        write_bundle(bundle, Path(folder, "policy.dgate"))
-        saved = read_bundle(Path(folder, "policy.dgate"))
-
+    saved = read_back(bundle)
     progress("Checking parity", None, "")
     checks = [*verify(saved, "cpu"), *_pruning_checks(run)]
     if not failures(checks):
@@ -89,26 +99,40 @@ def checked_bundle(run: Run, precision: Precision, progress: Progress = silent) 
 
 def assemble(agent: Agent, monitor: Monitor, seed: int, origin: Mapping[str, Any]) -> Bundle:
     """In FP32, and unchecked."""
-    subject = Subject.of_agent(agent)
+    subject, origin = Subject.of_agent(agent), {"actor_layers": agent.policy.network.hidden, **origin}
+    graph = to_onnx(agent.policy, policy_widths(subject.contract))
+    return bundle_of(agent.setup, subject, graph, agent.scorer, monitor, seed, origin)
+
+
+def bundle_of(
+    setup: Setup,
+    subject: Subject,
+    graph: bytes,
+    scorer: Scorer,
+    monitor: Monitor,
+    seed: int,
+    origin: Mapping[str, Any],
+    episodes: int = SCRIPT_EPISODES,
+) -> Bundle:
+    """`subject`'s policy gives the reference samples, which `graph` will be held to."""
     description = Description(
-        task=agent.setup.name,
+        task=setup.name,
         contract=subject.contract,
-        monitor=monitor.contract(agent.setup.train, agent.scene.episode_steps),
-        script=draw_script(agent.scene, SCRIPT_EPISODES, stream(seed, "script")),
+        monitor=monitor.contract(setup.train, subject.scene.episode_steps),
+        script=draw_script(subject.scene, episodes, stream(seed, "script")),
         provenance={
             "seed": seed,
             "exported_with": versions(),
-            "actor_layers": agent.policy.network.hidden,
             "monitor_layers": monitor.critic.network.hidden,
             **origin,
         },
     )
     files = {
-        POLICY: to_onnx(agent.policy, policy_widths(subject.contract)),
+        POLICY: graph,
         MONITOR: to_onnx(monitor, monitor.widths),
-        SCORER: to_onnx(agent.scorer, agent.scorer.widths),
+        SCORER: to_onnx(scorer, scorer.widths),
         SCORING: subject.scoring.model_dump_json().encode(),
-        SCENE: agent.scene.model_dump_json().encode(),
+        SCENE: subject.scene.model_dump_json().encode(),
         REFERENCE: pack_arrays(reference_samples(subject, monitor, stream(seed, "reference"))),
     }
     return Bundle(description, files | {WATCH: part_of(files[MONITOR], WATCHED)})

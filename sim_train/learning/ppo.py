@@ -76,6 +76,8 @@ class Ppo:
             features = inputs[:, : rollout.features.shape[-1]]
             advantage = self.baseline.advantages(rollout, partial(self._estimate, rollout), steps)
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            if rollout.obeyed is not None:
+                advantage = advantage * rollout.obeyed.flatten()[steps]
             at_rollout = log_probability(noise, self.log_std)
 
         shuffles = torch.rand(settings.epochs, len(steps), generator=self._generator).argsort()

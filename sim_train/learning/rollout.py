@@ -23,6 +23,7 @@ class Rollout:
     event: Tensor
     live: Tensor
     terminated: Tensor
+    obeyed: Tensor | None = None  # on a rig: where the motors got the policy's own command
 
 
 def privileged(env: Env, signals: Signals) -> list[Tensor]:

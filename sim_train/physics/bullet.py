@@ -65,6 +65,12 @@ class Bullet(Physics):
             for name in self._sites
         }
 
+    def mass(self) -> float:
+        """Of the first robot, as Bullet has it."""
+        world = self._worlds[0]
+        links = range(-1, pb.getNumJoints(world.robot, **world.on))
+        return sum(pb.getDynamicsInfo(world.robot, link, **world.on)[0] for link in links)
+
     def _note_velocities(self, row: int) -> None:
         for name, before in self._velocity_before.items():
             before[row] = self._sites[name].motion(self._worlds[row])[2]

@@ -10,6 +10,7 @@ from firmware_bridge.spec import RobotSpec, Sensor
 from sim_train.scene import Probe, Scene
 
 START_CLEARANCE = 0.01  # m under a floating robot at home, so that a start near home is not in the floor
+_STABLE_SHARE = 1.1  # of a joint's speed, that its gains may undo in one step; past 2 it diverges
 
 _SITE_SENSORS = {
     "orientation": mujoco.mjtSensor.mjSENS_FRAMEQUAT,
@@ -46,9 +47,10 @@ class Model:
             ):
                 if value is not None:
                     field[dof] = value
-        mujoco.mj_setConst(mj, mujoco.MjData(mj))
         self.home = mj.qpos0.copy()
         self.home[self.qpos_index] = [joint.home for joint in robot.joints.values()]
+        self._steady_stiff_motors()
+        mujoco.mj_setConst(mj, mujoco.MjData(mj))
         if self.floating:
             self.home[2] += START_CLEARANCE - _clearance(mj, self.home)
         self.loaded_body = 1 if self.floating else mj.nbody - 1  # carries the payload
@@ -56,6 +58,27 @@ class Model:
             raise InputError(
                 f"{robot.name}: uncertainty.payload takes off more than its body weighs. Raise it."
             )
+
+    def _steady_stiff_motors(self) -> None:
+        """A drive's own loop is far faster than a physics step, and gains that it bears would shake here.
+
+        Such a joint gets the armature that an implicit integrator would in effect add.
+        """
+        robot, step, dofs = self.scene.robot, self.mj.opt.timestep, self.dof_index[self.actuated]
+        motors = [robot.actuators[name] for name in robot.actuated]
+        gains = np.array([each.kd * each.kd_factor + each.kp * each.kp_factor * step / 2 for each in motors])
+        lacking = gains * step / _STABLE_SHARE - free_inertias(self.mj, self.home)[dofs]
+        self.mj.dof_armature[dofs] += lacking.clip(min=0)
+
+
+def free_inertias(mj: mujoco.MjModel, qpos: np.ndarray) -> np.ndarray:
+    """What each degree of freedom feels when all the others give way."""
+    data, inverse = mujoco.MjData(mj), np.zeros((mj.nv, mj.nv))
+    data.qpos = qpos
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_makeM, mujoco.mj_factorM):
+        stage(mj, data)
+    mujoco.mj_solveM(mj, data, inverse, np.eye(mj.nv))
+    return 1 / inverse.diagonal()
 
 
 def standing_height(robot: RobotSpec, mjcf: str) -> float:
@@ -71,6 +94,10 @@ def floor_pairs(mj: mujoco.MjModel) -> list[tuple[int, int]]:
     floors = np.flatnonzero(mj.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
     solids = np.flatnonzero((mj.geom_bodyid > 0) & (mj.geom_contype | mj.geom_conaffinity != 0))
     return [(int(floor), int(solid)) for floor in floors for solid in solids]
+
+
+def may_collide(mj: mujoco.MjModel) -> bool:
+    return bool(mj.npair or (mj.geom_contype[:, None] & mj.geom_conaffinity).any())
 
 
 def _clearance(mj: mujoco.MjModel, qpos: np.ndarray) -> float:

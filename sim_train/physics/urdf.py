@@ -1,7 +1,7 @@
 """A compiled MuJoCo model as URDF, for PyBullet. Names are numbers, so no user's text reaches the XML."""
 
 from dataclasses import dataclass
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import mujoco
 import numpy as np
@@ -65,6 +65,8 @@ def to_urdf(model: Model) -> Urdf:
 
     scenery = Element("robot", name="scenery")
     has_shapes = _shapes(_link(scenery, "world"), mj, 0, np.zeros(3))
+    for tree in (robot, scenery):
+        indent(tree)  # Bullet breaks a line of over 8 kB wherever that falls
     return Urdf(tostring(robot, "unicode"), tostring(scenery, "unicode") if has_shapes else None, origins)
 
 

@@ -19,7 +19,8 @@ from sim_train.tasks import (
 
 
 class ArmSettings(TaskSettings):
-    # m: targets lie within this of the tool's home position, along x, y and, when only reaching, z
+    centre: tuple[float, float, float] | None = None  # m, of the targets; the tool's home position by default
+    # m: targets lie within this of the centre, along x, y and, when only reaching, z
     spread: tuple[NonNegative, NonNegative, NonNegative] = (0.08, 0.12, 0.05)
     surface: float = 0.007  # m, the tool's height by the encoders while it presses on the table
     tolerance: Positive = 0.01  # m
@@ -34,6 +35,7 @@ class ArmSettings(TaskSettings):
 
 class Arm(Task[ArmSettings]):
     Settings = ArmSettings
+    may_press = True
     recipe = {
         "steps": 1_500_000,
         "horizon": 8,
@@ -51,12 +53,12 @@ class Arm(Task[ArmSettings]):
         super().__init__(robot, settings)
         spec = robot.spec
         self._tool = self.tool()
-        self._presses = any(sensor.kind == "force" for sensor in spec.sensors.values())
+        self._presses = self.may_press and any(sensor.kind == "force" for sensor in spec.sensors.values())
         self._sensor = self.sensor("force") if self._presses else ""
 
     def scene(self) -> Scene:
         spec, settings = self.robot.spec, self.settings
-        centre = self._tool.position(self.home[None])[0, 0].tolist()
+        centre = settings.centre or self._tool.position(self.home[None])[0, 0].tolist()
         goals = {
             axis: (at - reach, at + reach)
             for axis, at, reach in zip("xyz", centre, settings.spread, strict=True)

@@ -64,10 +64,11 @@ class Quadruped(Task[QuadrupedSettings]):
         spec, self.clock = robot.spec, settings.gait
         if len(spec.feet) < 2:
             raise InputError(
-                f'{spec.name} needs its feet. Add their sites to the robot file: feet = ["a", "b"]'
+                f'{spec.name} needs its feet. Add their sites at the top of the robot file: feet = ["a", "b"]'
             )
         self._orientation, self._gyro = self.sensor("orientation"), self.sensor("gyro")
-        self._velocity = next(iter(spec.estimators), "base_velocity")
+        measured = (name for name, each in spec.sensors.items() if each.kind == "velocity")
+        self._velocity = next(measured, None) or next(iter(spec.estimators), "base_velocity")
         feet = Kinematics(spec, robot.mjcf, spec.feet).position(self.home[None])[0]
         self._height = standing_height(spec, robot.mjcf)
         self._foot_rest = self._height + feet[:, 2]

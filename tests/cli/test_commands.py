@@ -25,6 +25,12 @@ COMMANDS = [
     "hil margins",
     "hil suite",
     "hil serve",
+    "hil identify",
+    "hil adapt",
+    "import robot",
+    "import policy",
+    "import log",
+    "new task",
 ]
 
 

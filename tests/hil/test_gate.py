@@ -24,6 +24,7 @@ from hil.gate import run_gate
 from hil.recompute import recompute
 from hil.record import record_on_rig
 from hil.report.page import write_report
+from hil.station import Station
 from sim_train.env import Env
 from sim_train.losses import measure
 from sim_train.plant import Plant
@@ -41,13 +42,13 @@ def bundle(bundle_path):
 @pytest.fixture(scope="module")
 def healthy(bundle, tmp_path_factory):
     out = tmp_path_factory.mktemp("healthy")
-    return run_gate(bundle, "pybullet", out, episodes=3), out
+    return run_gate(bundle, Station("pybullet"), out, episodes=3), out
 
 
 @pytest.fixture(scope="module")
 def weak(bundle, tmp_path_factory):
     out = tmp_path_factory.mktemp("weak")
-    return run_gate(bundle, "pybullet", out, episodes=2, faults=[parse_fault("motor_strength=0.3")]), out
+    return run_gate(bundle, Station("pybullet", [parse_fault("motor_strength=0.3")]), out, episodes=2), out
 
 
 def test_a_healthy_rig_passes_and_its_recording_gives_the_same_verdict(bundle, healthy):
@@ -78,7 +79,7 @@ def test_a_cause_that_does_not_reproduce_the_symptoms_is_doubted(bundle, weak):
 
 
 def test_noise_that_the_policy_bears_is_harmless_drift(bundle, tmp_path):
-    comparison = run_gate(bundle, "mujoco", tmp_path, episodes=2, faults=[parse_fault("sensor_noise=3")])
+    comparison = run_gate(bundle, Station("mujoco", [parse_fault("sensor_noise=3")]), tmp_path, episodes=2)
     assert (comparison.verdict, comparison.regression, comparison.success_rate) == ("drift", False, 1.0)
     assert (comparison.causes[0].kind, comparison.causes[0].size) == (
         "sensor_noise",
@@ -88,7 +89,7 @@ def test_noise_that_the_policy_bears_is_harmless_drift(bundle, tmp_path):
 
 def test_a_robot_that_could_not_even_start_gets_a_cause(bundle, tmp_path):
     comparison = run_gate(
-        bundle, "mujoco", tmp_path, episodes=2, faults=[parse_fault("joint_swap=cart,pole")]
+        bundle, Station("mujoco", [parse_fault("joint_swap=cart,pole")]), tmp_path, episodes=2
     )
     assert (comparison.verdict, comparison.regression, comparison.success_rate) == ("drift", True, 0.0)
     assert comparison.as_json()["causes"][0]["joint"] == "cart,pole"
@@ -134,7 +135,7 @@ def test_the_rig_and_the_training_simulator_are_the_same_robot(bundle, tmp_path)
 
 
 def test_an_exploring_rig_gets_its_own_baseline_and_its_probabilities_recompute(bundle, tmp_path):
-    comparison = run_gate(bundle, "mujoco", tmp_path, episodes=2, explore=True)
+    comparison = run_gate(bundle, Station("mujoco"), tmp_path, episodes=2, explore=True)
     assert comparison.verdict == "pass" and "simulated for these" in comparison.notes[0]
     episodes, subject = read_recording(tmp_path / "rig.mcap").episodes, Subject.of_bundle(bundle)
     trace = recompute(episodes, [500, 500], bundle.contract, subject.policy, subject.monitoring()[0])
@@ -142,7 +143,7 @@ def test_an_exploring_rig_gets_its_own_baseline_and_its_probabilities_recompute(
 
 
 def test_too_little_data_is_no_pass(bundle, tmp_path):
-    comparison = run_gate(bundle, "mujoco", tmp_path, episodes=1)
+    comparison = run_gate(bundle, Station("mujoco"), tmp_path, episodes=1)
     assert (comparison.verdict, comparison.exit_code) == ("inconclusive", 4)
     assert "10 s more" in comparison.summary and comparison.seconds_needed == 10
 
@@ -160,7 +161,7 @@ def test_a_cut_off_recording_is_judged_on_what_it_holds(bundle, healthy, tmp_pat
 
 
 def test_a_rig_that_cannot_arm_is_a_rig_fault_both_times(bundle, tmp_path):
-    assert run_gate(bundle, "mujoco", tmp_path, faults=[parse_fault("delay=0.5")]).exit_code == 3
+    assert run_gate(bundle, Station("mujoco", [parse_fault("delay=0.5")]), tmp_path).exit_code == 3
     assert compare(bundle, [tmp_path / "rig.mcap"]).verdict == "rig_fault"
     assert "Rig fault" in (tmp_path / "report.html").read_text()
 

@@ -1,0 +1,144 @@
+"""hil identify and hil adapt."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from driftgate.options import (
+    Baud,
+    Body,
+    CalibrationFile,
+    Faults,
+    FixedBase,
+    Json,
+    Move,
+    Overwrite,
+    Recordings,
+    RigName,
+    RunFolder,
+    Seed,
+    Settings,
+    open_calibration,
+)
+from driftgate.terminal import command, finding_lines, table
+from firmware_bridge.port import DEFAULT_BAUD
+
+
+def identify(
+    robot: Annotated[
+        str, Argument(metavar="ROBOT", help="A built-in robot or a robot file.", show_default=False)
+    ],
+    recordings: Recordings,
+    out: Annotated[
+        Path,
+        Option(
+            metavar="ROBOT2", help="The robot file to write, with its model and a page.", show_default=False
+        ),
+    ],
+    held_out: Annotated[
+        list[Path] | None,
+        Option(
+            "--held-out", metavar="RECORDING...", help="To test the fit on. Every fifth window by default."
+        ),
+    ] = None,
+    window: Annotated[
+        float | None, Option(metavar="S", help="Of each replay. 0.25 by default, or 0.08 on a floor.")
+    ] = None,
+    fixed_base: FixedBase = False,
+    known: Annotated[
+        list[str] | None,
+        Option(metavar="KIND[:PART]", help="Keep this as the robot file has it, such as mass. Repeatable."),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Fit the simulated robot to recordings, and write a robot file that is centred on the fit.
+
+    Example: `driftgate hil identify robot.toml run0[1-5].mcap --held-out run06.mcap --out fitted.toml`
+    """
+    with command(as_json) as terminal:
+        from hil.identify.identification import identify
+        from hil.identify.results import refuse_existing_fit, write_fit
+        from sim_train.robot_file import load_robot
+
+        opened = load_robot(robot)
+        refuse_existing_fit(opened, out, overwrite)
+        fit = identify(
+            opened,
+            recordings,
+            held_out=held_out or (),
+            window=window,
+            fixed_base=fixed_base,
+            known=known or (),
+            progress=terminal.progress,
+        )
+        page = write_fit(fit, out)
+        rows = [
+            (
+                name,
+                f"{each.before:.4g}",
+                f"{each.value:.4g} {each.unit}",
+                f"{each.low:.3g} to {each.high:.3g}" if each.determined else f"undetermined: {each.note}",
+            )
+            for name, each in fit.parameters.items()
+        ]
+        lines = [
+            *table([("", "before", "fitted", "90% interval"), *rows]),
+            "",
+            *finding_lines(fit.findings),
+            f"Held-out RMS error over {fit.window:.3g} s: {fit.error_before:.3g} before, "
+            f"{fit.error_after:.3g} after.",
+            f"Wrote {out}. Open {page}",
+        ]
+        terminal.finish(fit.as_json() | {"robot": str(out), "page": str(page)}, lines)
+
+
+def adapt(
+    run: RunFolder,
+    rig: RigName,
+    out: Annotated[Path, Option(metavar="RUN2", help="The run to write.", show_default=False)],
+    minutes: Annotated[
+        float, Option(metavar="M", help="Of robot time, the final comparison included.")
+    ] = 30.0,
+    seed: Seed = 0,
+    settings: Settings = None,
+    faults: Faults = None,
+    body: Body = None,
+    calibration: CalibrationFile = None,
+    baud: Baud = DEFAULT_BAUD,
+    move: Move = True,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Fine-tune a policy on a rig, with the guard on. The old policy is kept unless the new one is better.
+
+    Example: `driftgate hil adapt runs/arm --rig pybullet --fault motor_strength=0.8 --out runs/adapted`
+    """
+    with command(as_json, f"Interrupted. {out} holds the old policy, and the recordings so far.") as terminal:
+        from hil.adapt.adaptation import adapt
+        from hil.faults import parse_fault
+        from hil.station import Station
+        from sim_train.robot_file import load_robot
+
+        station = Station(
+            rig,
+            faults=[parse_fault(text) for text in faults or ()],
+            body=load_robot(body) if body else None,
+            calibration=open_calibration(calibration),
+            baud=baud,
+            move=move,
+            say=terminal.say,
+        )
+        result = adapt(
+            run,
+            station,
+            out,
+            minutes=minutes,
+            seed=seed,
+            settings=settings or (),
+            overwrite=overwrite,
+            progress=terminal.progress,
+        )
+        terminal.finish(asdict(result), [result.summary, *result.notes, f"Wrote {out}."])

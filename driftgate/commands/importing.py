@@ -1,0 +1,183 @@
+"""The import commands, and new task."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from driftgate.options import Json, Overwrite, RobotOption, Seed
+from driftgate.terminal import check_lines, command, finding_lines
+
+
+def robot(
+    file: Annotated[Path, Argument(metavar="FILE", help="A URDF or an MJCF.", show_default=False)],
+    out: Annotated[
+        Path,
+        Option(
+            metavar="ROBOT", help="The robot file to write, with its model beside it.", show_default=False
+        ),
+    ],
+    floating: Annotated[
+        bool, Option("--floating", help="The robot walks or rolls, and is not bolted down.")
+    ] = False,
+    lock: Annotated[
+        list[str] | None,
+        Option(metavar="JOINT", help="Hold this joint at zero, such as a finger. Repeatable."),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a robot file for a URDF or an MJCF, list every change and guess, and try it in both engines.
+
+    Example: `driftgate import robot upkie.urdf --floating --out upkie/robot.toml`
+    """
+    with command(as_json) as terminal:
+        from sim_train.import_robot.importing import import_robot
+
+        done = import_robot(file, out, floating=floating, lock=lock or (), overwrite=overwrite)
+        spec, masses = done.robot.spec, done.masses
+        values = {
+            "joints": list(spec.joints),
+            "actuated": spec.actuated,
+            "total_mass": masses["mujoco"],
+            "masses": masses,
+            "findings": [each.model_dump(exclude_none=True) for each in done.findings],
+        }
+        last = (
+            f"Wrote {out}: {len(spec.joints)} joints, {len(spec.actuators)} motors, "
+            f"{masses['mujoco']:.4g} kg "
+            f"in MuJoCo and {masses['pybullet']:.4g} kg in PyBullet. Check its guesses."
+        )
+        terminal.finish(values, [*finding_lines(done.findings), last])
+
+
+def log(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="CSV or NPZ logs.", show_default=False)],
+    robot: RobotOption,
+    out: Annotated[Path, Option(metavar="DIR", help="For one recording of each log.", show_default=False)],
+    map_file: Annotated[
+        Path | None, Option("--map", metavar="MAP", help="Names the columns. Without it, one is proposed.")
+    ] = None,
+    time_range: Annotated[
+        tuple[float, float] | None,
+        Option("--range", metavar="FROM TO", help="Seconds from the first row. Replaces the map's."),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Turn another program's logs into recordings, for hil identify and hil compare.
+
+    Example: `driftgate import log run01.csv run02.csv --robot robot.toml --map map.toml --out logs`
+    """
+    with command(as_json) as terminal:
+        from hil.logs.importing import import_logs, write_proposed_map
+        from sim_train.robot_file import load_robot
+
+        opened = load_robot(robot)
+        if map_file is None:
+            path, text = write_proposed_map(files[0], opened, out, overwrite)
+            advice = {
+                "kind": "no_map",
+                "detail": "Nothing was imported.",
+                "fix": f"Check {path}, and pass it as --map.",
+            }
+            values = {"rows": 0, "findings": [advice], "map": str(path), "recordings": []}
+            terminal.finish(values, [text, f"{advice['detail']} {advice['fix']}"])
+        imported = import_logs(files, opened, map_file, out, time_range=time_range, overwrite=overwrite)
+        values = {
+            "rows": sum(each.rows for each in imported),
+            "rows_read": sum(each.rows_read for each in imported),
+            "recordings": [str(each.recording) for each in imported],
+            "findings": [
+                finding.model_dump(exclude_none=True) | {"file": str(each.file)}
+                for each in imported
+                for finding in each.findings
+            ],
+        }
+        lines = []
+        for each in imported:
+            lines.append(f"{each.recording}: {each.rows:,} of the {each.rows_read:,} rows of {each.file}")
+            lines += [f"  {line}" for line in finding_lines(each.findings)]
+        terminal.finish(values, lines)
+
+
+def policy(
+    file: Annotated[Path, Argument(metavar="FILE", help="An ONNX file.", show_default=False)],
+    robot: RobotOption,
+    out: Annotated[Path, Option(metavar="BUNDLE", help="The .dgate file to write.", show_default=False)],
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Unitree's deploy.yaml, or a layout file. mjlab's is in the ONNX file."),
+    ] = None,
+    task: Annotated[
+        str | None,
+        Option(
+            "--task", metavar="TASK", help="Gives the reward. velocity, for a policy with velocity commands."
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A key of the layout, such as rate=50, or of the task. Repeatable.",
+        ),
+    ] = None,
+    episodes: Annotated[int, Option(min=2, max=100, metavar="N", help="Of the script that a rig runs.")] = 3,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Wrap another stack's policy as a bundle, with a monitor and a simulated baseline.
+
+    Example: `driftgate import policy policy.onnx --robot g1/robot.toml --config deploy.yaml --out g1.dgate`
+    """
+    with command(as_json) as terminal:
+        from deploy.parity import failures
+        from sim_train.import_policy.importing import import_policy
+        from sim_train.robot_file import load_robot
+
+        done = import_policy(
+            file,
+            load_robot(robot),
+            out,
+            config=config,
+            task=task,
+            settings=settings or (),
+            episodes=episodes,
+            seed=seed,
+            overwrite=overwrite,
+            progress=terminal.progress,
+        )
+        failed = bool(failures(done.checks))
+        values = {
+            "checks": [each.model_dump() for each in done.checks],
+            "findings": [each.model_dump(exclude_none=True) for each in done.findings],
+        }
+        last = f"A check failed, so {out} was not written." if failed else f"Wrote {out}."
+        terminal.finish(values, [*check_lines(done.checks), *finding_lines(done.findings), last], int(failed))
+
+
+def task(
+    kind: Annotated[
+        str,
+        Argument(
+            metavar="balance|reach|velocity",
+            help="For a robot with wheels, an arm or legs.",
+            show_default=False,
+        ),
+    ],
+    robot: RobotOption,
+    out: Annotated[Path, Option(metavar="TASK", help="The task file to write.", show_default=False)],
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a starter task for your robot. It trains as it stands.
+
+    Example: `driftgate new task reach --robot so101/robot.toml --out so101/reach.toml`
+    """
+    with command(as_json) as terminal:
+        from sim_train.starter import new_task
+
+        new_task(kind, robot, out, overwrite=overwrite)
+        terminal.finish({"task": str(out)}, [f"Wrote {out}. Next: driftgate demo --task {out}"])

@@ -1,0 +1,1 @@
+"""Fine-tuning a policy on a rig."""

@@ -1,0 +1,1 @@
+"""Turning other programs' logs into recordings."""

@@ -1,0 +1,97 @@
+"""The map file: which column of a log is which joint, and in what unit."""
+
+import math
+from pathlib import Path
+from typing import Literal
+
+from pydantic import model_validator
+
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.schema import (
+    NonNegative,
+    Positive,
+    Range,
+    Schema,
+    check_format,
+    load_toml,
+    parse,
+    read_text,
+)
+from firmware_bridge.spec import RobotSpec, share_defaults
+
+MAP_FORMAT = 1
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+RADIANS = {"rad": 1.0, "deg": math.pi / 180, "rev": math.tau}
+METRES = {"m": 1.0, "mm": 1e-3}
+
+
+class JointColumns(Schema):
+    position: str
+    velocity: str | None = None
+    target: str | None = None  # of a PD loop, in the position's unit
+    torque: str | None = None  # as commanded
+    sign: Literal[1, -1] = 1  # on all four
+    offset: float = 0.0  # rad or m, added to the position and the target after the sign
+    torque_scale: Positive = 1.0  # N m for each unit of the column
+    kp: Positive | None = None  # N m/rad; the robot file's by default
+    kd: NonNegative | None = None  # N m s/rad
+
+    @model_validator(mode="after")
+    def _has_one_command(self) -> "JointColumns":
+        if self.target and self.torque:
+            raise ValueError("a joint is commanded by a target or by a torque. Keep the one that was sent.")
+        return self
+
+
+class SensorColumns(Schema):
+    columns: tuple[str, ...]  # x, y and z, or an orientation's w, x, y and z
+    scale: float = 1.0  # to SI units
+
+
+class LogMap(Schema):
+    format: int = MAP_FORMAT
+    source: str = ""  # what was logged, for the reports
+    time: str
+    time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    range: Range | None = None  # s from the first row
+    angle_unit: Literal["rad", "deg", "rev"] = "rad"  # and that per second, for a velocity
+    length_unit: Literal["m", "mm"] = "m"
+    velocity: Literal["sensor", "difference"] = "sensor"
+    joints: dict[str, JointColumns]
+    sensors: dict[str, SensorColumns] = {}
+
+    @property
+    def derives_velocity(self) -> bool:
+        return self.velocity == "difference" or not all(each.velocity for each in self.joints.values())
+
+
+def read_map(path: Path, robot: RobotSpec) -> LogMap:
+    values = load_toml(read_text(path), path)
+    check_format(values.get("format", 1), MAP_FORMAT, "map", path)
+    log_map = parse(LogMap, share_defaults(values, "joint"), path)
+    if problem := _misfit(log_map, robot):
+        raise InputError(f"{path}: {problem}")
+    return log_map
+
+
+def _misfit(log_map: LogMap, robot: RobotSpec) -> str | None:
+    for name, columns in log_map.joints.items():
+        if name not in robot.joints:
+            return "joints: " + unknown("joint", name, robot.joints)
+        motor, commanded = robot.actuators.get(name), columns.target or columns.torque
+        if motor and not commanded:
+            return (
+                f'joints.{name} has a motor. Name the column of its command: torque = ".." or target = ".."'
+            )
+        if commanded and not motor:
+            return f"joints.{name} has a command, and no motor in the robot file. Add it under [actuators]."
+        if motor and columns.target and not (columns.kp or motor.kp):
+            return f"joints.{name} has a target. Add the gains that followed it: kp = .., kd = .."
+    if missing := [name for name in robot.joints if name not in log_map.joints]:
+        return f"joints lacks {', '.join(missing)}. Add their columns, or leave them alone in the robot file."
+    for name, sensor in log_map.sensors.items():
+        if name not in robot.sensors:
+            return "sensors: " + unknown("sensor", name, robot.sensors)
+        if len(sensor.columns) != (width := robot.sensors[name].width):
+            return f"sensors.{name} takes {width} columns, not {len(sensor.columns)}."
+    return None

@@ -1,0 +1,138 @@
+"""`import policy`."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from deploy.finding import Finding
+from deploy.parity import Check, failures
+from deploy.verify import verify
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.files import refuse_existing
+from sim_train.evaluate import evaluate
+from sim_train.export.bundling import bundle_of, complete, read_back
+from sim_train.graph import OnnxGraph
+from sim_train.import_policy.config import gather_layout
+from sim_train.import_policy.layout import TERMS, Layout
+from sim_train.import_policy.network import Network
+from sim_train.import_policy.wrapped import Wrapped, as_configured
+from sim_train.monitor import Monitor
+from sim_train.monitor_fit import MonitorFit
+from sim_train.progress import Progress, silent
+from sim_train.robot_file import Robot
+from sim_train.scorer import Scorer
+from sim_train.seeds import stream
+from sim_train.subject import Scoring, Subject
+from sim_train.task_file import Setup, TaskFile, blaming, read_task_file, setup_of
+
+# Another stack's gait keeps no time with our clock, and its policy may need the rigs' short physics steps.
+_VELOCITY = TaskFile(
+    robot="",
+    task="velocity",
+    settings={"timestep": 0.005},
+    weights={"gait": 0.0},
+    train={"monitor_episodes": 128},
+)
+_TRIAL_EPISODES = 32
+
+
+@dataclass(frozen=True)
+class ImportedPolicy:
+    checks: list[Check]
+    findings: list[Finding]
+
+
+def import_policy(
+    file: Path,
+    robot: Robot,
+    out: Path,
+    *,
+    config: Path | None = None,
+    task: str | Path | None = None,
+    settings: Sequence[str] = (),
+    episodes: int = 3,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> ImportedPolicy:
+    """`settings` are keys of the layout, or TABLE.KEY of the task. If a check fails, `out` is not written."""
+    refuse_existing(out, overwrite)
+    of_task = [each for each in settings if "." in each.partition("=")[0]]
+    network = Network(file)
+    layout, findings = gather_layout(
+        network, config, robot.spec, [each for each in settings if each not in of_task]
+    )
+    setup = _setup(task, as_configured(robot, layout), layout).changed(of_task)
+    with blaming(f"The task {setup.task}"):
+        rewarded = setup.build_task()
+        scene = rewarded.scene()
+    for name in layout.goals:
+        if name not in scene.goals:
+            raise InputError("The layout's goals: " + unknown("goal", name, scene.goals))
+    scene = scene.model_copy(update={"goals": scene.goals | layout.goals})
+    wrapped = Wrapped(network, layout, rewarded.robot, scene)
+    progress("Wrapping the network", None, "")
+    graph = wrapped.graph()
+    scorer, measured = (
+        Scorer(rewarded, scene, setup.weights, simulated=each, act=wrapped.act) for each in (True, False)
+    )
+    subject = Subject(scene, wrapped.contract, OnnxGraph(graph), Scoring.of(scorer), scorer)
+
+    progress("Trying it in simulation", None, "")
+    findings += _remarks(subject, layout, stream(seed, "trial"))
+    progress("Fitting the monitor", None, "")
+    monitor = Monitor(measured, wrapped.contract, setup.train.monitor, seed)
+    MonitorFit(monitor, subject, setup.train, seed).fit(monitor.critic)
+    origin = {
+        "imported_from": file.name,
+        "sha256": hashlib.sha256(network.model.SerializeToString()).hexdigest(),
+    }
+    with torch.no_grad():  # the reference samples come from the original network
+        original = replace(subject, policy=wrapped)
+        saved = read_back(bundle_of(setup, original, graph, scorer, monitor, seed, origin, episodes))
+    progress("Checking it against the original network", None, "")
+    checks = verify(saved, "cpu")
+    if not failures(checks):
+        complete(saved, out, seed, progress)
+    return ImportedPolicy(checks, findings)
+
+
+def _setup(task: str | Path | None, robot: Robot, layout: Layout) -> Setup:
+    if task is None and not any(each.term in ("goal", *TERMS["goal"]) for each in layout.observations):
+        raise InputError(
+            "The policy has no velocity commands, so its reward is not known. Give a task with --task."
+        )
+    if task is None or task == "velocity":
+        return setup_of(_VELOCITY, robot, Path("velocity"))
+    file, path = read_task_file(task)
+    return setup_of(file, robot, path)
+
+
+def _remarks(subject: Subject, layout: Layout, seed: int) -> Iterator[Finding]:
+    scene = subject.scene
+    if guessed := [
+        f"{name} {low:g} to {high:g}" for name, (low, high) in scene.goals.items() if name not in layout.goals
+    ]:
+        detail = (
+            "Its files do not say what goals it was trained on, so the task's are used: "
+            f"{', '.join(guessed)}."
+        )
+        yield Finding(
+            kind="guess", detail=detail, fix="Correct them with --set 'goals={ forward = [-0.5, 1.0] }'."
+        )
+    if held := [name for name in scene.robot.actuated if name not in layout.joints]:
+        yield Finding(
+            kind="undriven",
+            detail=f"The policy does not drive these, so they stay at home: {', '.join(held)}.",
+        )
+    result = evaluate(subject, _TRIAL_EPISODES, seed)
+    figures = ", ".join(f"{name} {value:.3g} {result.units[name]}" for name, value in result.metrics.items())
+    detail = (
+        f"On {result.episodes} drawn robots in MuJoCo, {result.terminated_rate:.0%} fell or passed a limit: "
+        f"{figures}."
+    )
+    fix = "Do not run it on a robot. Check the joints' order, the gains, the scales and the model."
+    yield Finding(kind="closed_loop", detail=detail, fix=fix * (result.terminated_rate > 0.5))

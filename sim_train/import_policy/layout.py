@@ -1,0 +1,106 @@
+"""What a foreign network's inputs and outputs mean. Every stack's description is read into this one."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.schema import NonNegative, Positive, Range, Schema
+from firmware_bridge.spec import RobotSpec
+from sim_train.tasks import History
+
+LAYOUT_FORMAT = 1
+Numbers = float | tuple[float, ...]  # one for all, or one each
+
+# Other stacks' names, by ours.
+TERMS = {
+    "gyro": ("base_ang_vel", "imu_ang_vel", "ang_vel"),
+    "gravity": ("projected_gravity",),
+    "base_velocity": ("base_lin_vel", "imu_lin_vel", "lin_vel"),
+    "goal": ("command", "commands", "velocity_commands", "keyboard_velocity_commands"),
+    "joint_pos": ("joint_pos_rel", "dof_pos"),  # less the default pose
+    "joint_pos_absolute": (),
+    "joint_vel": ("joint_vel_rel", "dof_vel"),
+    "last_action": ("actions",),
+    "clock": ("gait_phase", "phase"),  # its sine and cosine
+}
+
+# What to ask for, where a file does not say.
+QUESTIONS = {
+    "rate": "the control rate in Hz: --set rate=50",
+    "joints": 'the joints in the order of the actions: --set \'joints=["hip","knee"]\'',
+    "default_pose": (
+        'the pose at an action of zero: --set default_pose=[0.1,0.9], or "home" for the robot file\'s'
+    ),
+    "kp": 'the position gains: --set kp=35, or "robot" for the robot file\'s',
+    "kd": 'the damping gains: --set kd=0.5, or "robot" for the robot file\'s',
+    "action_scale": "rad or N m for each unit of action: --set action_scale=0.25",
+    "observations": "the inputs, in order: give a layout file as --config",
+}
+
+
+class Input(Schema):
+    term: str  # one of `TERMS`, or a sensor of the robot file
+    scale: Numbers = 1.0
+    clip: Range | None = None
+    history: History | None = None  # the layout's by default
+    joints: tuple[str, ...] | None = None  # of a joint term; the layout's by default
+    period: Positive | None = None  # s, of a clock
+    still_below: NonNegative = 0.0  # a clock reads zero while the goal is smaller than this
+
+
+class Layout(Schema):
+    """Lists follow `joints`, which is the order of the actions."""
+
+    format: int = LAYOUT_FORMAT
+    rate: Annotated[float, Field(ge=1, le=2000)]
+    joints: Annotated[tuple[str, ...], Field(min_length=1)]
+    default_pose: Numbers | dict[str, float] | Literal["home"]
+    kp: Numbers | Literal["robot"]
+    kd: Numbers | Literal["robot"]
+    action_scale: Numbers
+    action_offset: Numbers | None = None  # the default pose by default, or zero on a torque motor
+    action_clip: Positive = 100.0  # on the network's output
+    command_limits: tuple[Range, ...] | None = None  # after the scale and the offset
+    history: History = 1
+    history_order: Literal["term", "time"] = "term"
+    scale_first: bool = False  # and then clip
+    goals: dict[str, Range] = {}  # what training asked for
+    observations: Annotated[tuple[Input, ...], Field(min_length=1, max_length=64)]
+
+    def each(self, name: str) -> list[float]:
+        return spread(getattr(self, name), len(self.joints), name)
+
+    def pose(self, robot: RobotSpec) -> dict[str, float]:
+        """Of every joint of the robot."""
+        home = {name: joint.home for name, joint in robot.joints.items()}
+        if isinstance(self.default_pose, dict):
+            return home | {name: each for name, each in self.default_pose.items() if name in home}
+        return (
+            home
+            if self.default_pose == "home"
+            else home | dict(zip(self.joints, self.each("default_pose"), strict=True))
+        )
+
+
+def spread(values: float | Sequence[float], count: int, name: str) -> list[float]:
+    listed = [values] if isinstance(values, int | float) else list(values)
+    if len(listed) not in (1, count):
+        raise InputError(f"The layout's {name} has {len(listed)} values. Give 1 or {count}.")
+    return listed * (count // len(listed))
+
+
+def term_of(name: str, robot: RobotSpec) -> str:
+    """Our name for it. A sensor of the robot keeps its own."""
+    for ours, theirs in TERMS.items():
+        if name in (ours, *theirs):
+            return ours
+    if name not in robot.sensors:
+        raise InputError(
+            f"The policy reads {name!r}, which {robot.name} cannot give it. If the robot measures it, "
+            "declare "
+            f"a sensor of that name. Otherwise, {unknown('term', name, [*TERMS, *robot.sensors])} "
+            "A layout file can name the terms anew."
+        )
+    return name

@@ -1,0 +1,37 @@
+"""Writing a robot file, with its mesh-free model beside it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.spec import ROBOT_FORMAT
+from firmware_bridge.toml_text import assignments, comment
+from sim_train.robot_file import Robot
+
+_TABLES = ("joints", "actuators", "sensors", "estimators", "uncertainty")
+
+
+def refuse_existing_robot(path: Path, overwrite: bool, sources: Sequence[Path]) -> None:
+    """Call before the work. `sources` are never replaced."""
+    if path.suffix != ".toml":
+        raise InputError(f"{path} is to be a robot file. End its name in .toml.")
+    for each in (path, path.with_suffix(".xml")):
+        if each.resolve() in map(Path.resolve, sources):
+            raise InputError(f"Writing {each} would replace the original. Choose another --out.")
+        refuse_existing(each, overwrite)
+
+
+def write_robot(robot: Robot, path: Path, heading: Sequence[str], notes: Mapping[str, str]) -> None:
+    """Values at their defaults are left out. `notes` stand above the keys and tables that they name."""
+    model = path.with_suffix(".xml")
+    values = robot.spec.model_dump(mode="json", exclude_defaults=True)
+    tables = {name: values.pop(name) for name in _TABLES if name in values}
+    first = {"format": ROBOT_FORMAT, "name": robot.spec.name, "model": model.name, "rate": robot.spec.rate}
+    lines = [line for text in heading for line in comment(text)]
+    for name, item in (first | values | {"model": model.name}).items():
+        lines += [*comment(notes.get(name, "")), *assignments({name: item})]
+    for name, table in tables.items():
+        lines += ["", *comment(notes.get(name, "")), f"[{name}]", *assignments(table)]
+    write_atomically(model, robot.mjcf.encode())
+    write_atomically(path, "\n".join([*lines, ""]).encode())
