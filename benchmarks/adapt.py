@@ -18,7 +18,7 @@ from sim_train.subject import Subject
 
 MASS = 1.35  # of every link, where training covered 0.93 to 1.07
 LEARNERS = {"defaults": (), "plain PPO": PLAIN}
-EPISODES = 60
+EPISODES = 40
 
 
 def true_success(run: Path) -> float:
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="from `driftgate train arm`")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seeds", type=int, default=3, help="how many")
-    parser.add_argument("--minutes", type=float, default=12.0, help="of robot time, for each")
+    parser.add_argument("--minutes", type=float, default=10.0, help="of robot time, for each")
     benchmark = Benchmark("adapt", parser)
     run, seeds = benchmark.options.run, range(benchmark.options.seeds)
     before = benchmark.step("before", partial(true_success, run))

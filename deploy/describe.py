@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from deploy.bundle import Bundle, read_bundle
+from deploy.mcap_file import MAGIC
 from deploy.recording import Recording, read_recording
 from firmware_bridge.errors import InputError
 from firmware_bridge.spec import RobotSpec
 
 Rows = list[tuple[str, str]]
 
-_MCAP_MAGIC = b"\x89MCAP"
-
 
 def describe(path: Path) -> tuple[dict[str, Any], Rows]:
     try:
         with path.open("rb") as file:
-            is_recording = file.read(len(_MCAP_MAGIC)) == _MCAP_MAGIC or path.suffix == ".mcap"
+            is_recording = file.read(len(MAGIC)) == MAGIC or path.suffix == ".mcap"
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a .dgate or .mcap file.") from None
     return _recording(read_recording(path)) if is_recording else _bundle(read_bundle(path))
@@ -80,6 +79,7 @@ def _recording(recording: Recording) -> tuple[dict[str, Any], Rows]:
     steps = sum(len(each.command) for each in recording.episodes)
     state = "complete" if recording.complete else recording.rig_fault or "stops early"
     policy = f"policy {recording.bundle_digest[:12]}" if recording.bundle_digest else "no policy"
+    policy = f"the log {recording.log.file}" if recording.log else policy
     rows = [
         ("recording", f"of {policy}, {state}"),
         *rows,

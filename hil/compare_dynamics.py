@@ -45,7 +45,10 @@ def compare_dynamics(
     )
     if causes:
         return replace(
-            judged, verdict="drift", summary=f"This robot does not move as {whom}.", regression=None
+            judged,
+            verdict="drift",
+            summary=f"This robot does not move as {whom}. `driftgate hil identify` fits a robot file to it.",
+            regression=None,
         )
     if not diagnosis.dynamics:
         summary = f"Nothing could be replayed. Record {FEWEST_SECONDS:g} s more, without a gap."

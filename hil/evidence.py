@@ -89,7 +89,8 @@ def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -
         else:
             raise InputError(
                 f"{path} was recorded with the policy {recording.bundle_digest[:12] or 'of none'}, and "
-                f"{bundle.source} holds {bundle.digest[:12]}. Give the bundle that made it, or record again."
+                f"{bundle.source} holds {bundle.digest[:12]}. Give the bundle that made it, "
+                "or judge it by itself."
             )
         evidence.robot = evidence.robot.model_copy(update={"actuators": recording.robot.actuators})
         evidence.rig_fault = evidence.rig_fault or recording.rig_fault

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sim_train.learning.advantages import MAD_TO_STD
+
 Values = NDArray[np.floating[Any]]
 
 FALSE_ALARMS = 0.02  # the share of simulated robots that score above the threshold
-MAD_TO_STD = 1.4826
 _TAIL, _TAIL_TO_STD = 0.01, 1 / 2.326
 
 

@@ -87,6 +87,8 @@ class Cause:
     @property
     def headline(self) -> str:
         where = " and ".join(name for name in (self.joint, self.other) if name) or "every joint"
+        if self.kind == "payload" and (self.size or 0) < 0:
+            return f"The robot weighs {self.figure(-(self.size or 0))} less than its model"
         return _WORDS[self.kind][0].format(size=self.figure(self.size), where=where)
 
     @property

@@ -13,7 +13,8 @@ from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge, share_interv
 from hil.causes.imu import imu_pairs, turns
 from hil.faulty import spike_sizes
 from hil.fitting.windows import late_steps
-from hil.ranking import MAD_TO_STD, Values
+from hil.ranking import Values
+from sim_train.learning.advantages import MAD_TO_STD
 
 Flags = NDArray[np.bool_]
 

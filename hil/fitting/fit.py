@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hil.fitting.replay import Replay
-from hil.ranking import MAD_TO_STD, Values
+from hil.ranking import Values
+from sim_train.learning.advantages import MAD_TO_STD
 
 FREEDOM = 3.0  # of Student's t, which lets a missed contact or a spike count for little
 _STEP = 0.05  # of a finite difference, in units of each quantity's own spread

@@ -79,7 +79,9 @@ def trained_ranges(model: Model) -> list[Unknown]:
         error = min(max(0.02, mass_error / (body.mass.item() or 1)), 1.0)
         listed.append(Unknown("mass", body.name or f"body {body.id}", *ranges.mass, error, 0.05))
     lightest = -0.8 * mj.body_mass[model.loaded_body] * ranges.mass[0]
-    listed.append(Unknown("payload", None, *ranges.payload, 0.003 * mj.body_mass.sum(), lightest))
+    # No sensor reads a floating base's velocity, and its mass comes out up to 8% of the whole too light.
+    load_error = (0.03 if touches and model.floating else 0.003) * mj.body_mass.sum()
+    listed.append(Unknown("payload", None, *ranges.payload, load_error, lightest))
     if touches:
         listed += [
             Unknown("contact_friction", None, *ranges.contact_friction, 0.2, 0.02),

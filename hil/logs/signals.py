@@ -7,7 +7,8 @@ from scipy.interpolate import CubicSpline
 
 from firmware_bridge.spec import Joint
 from hil.logs.map_file import SECONDS
-from hil.ranking import MAD_TO_STD, Values
+from hil.ranking import Values
+from sim_train.learning.advantages import MAD_TO_STD
 
 LONGEST_PERIOD = 0.25  # s; no controller runs slower
 _FASTEST = 300.0  # rad/s, for a joint with no limit

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from deploy.bundle import Bundle, read_bundle
+from deploy.mcap_file import MAGIC
 from firmware_bridge.calibration import read_calibration
 from firmware_bridge.errors import DriftgateError, InputError, RigFault
 from firmware_bridge.files import make_folder, write_atomically
@@ -24,7 +25,6 @@ from hil.station import Station
 from hil.suite.file import Case, Trial
 
 RESULT, LOG = "case.json", "command.log"
-_MCAP_MAGIC = b"\x89MCAP0\r\n"
 _LOG_TAIL = 400  # characters
 
 
@@ -100,7 +100,7 @@ def outcome_of(trial: Trial, comparison: Comparison, approving: bool = False) ->
         expected=case.expect,
         summary=comparison.summary,
         problems=tuple(problems),
-        regression=comparison.regression,
+        regression=bool(comparison.regression),
         success_rate=comparison.success_rate,
         causes=tuple(each.as_json() for each in comparison.causes),
     )
@@ -175,7 +175,7 @@ def _fetch(trial: Trial, episodes: int, folder: Path) -> list[Path]:
             if process.poll() is None:  # with its children, and gently, so that a robot is disarmed
                 os.killpg(process.pid, signal.SIGTERM)
     with printed.open("rb") as file:
-        if file.read(len(_MCAP_MAGIC)) == _MCAP_MAGIC:
+        if file.read(len(MAGIC)) == MAGIC:
             printed.replace(folder / RECORDING)
     recordings = sorted(folder.glob("*.mcap"))
     if code or not recordings:

@@ -13,7 +13,7 @@ from deploy.contract import FilterKind, FilterPlace
 
 WINDOW = 5
 _OUTLIER = 3.0  # standard deviations
-_MAD_TO_STD = 1.4826
+MAD_TO_STD = 1.4826
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def find_spikes(values: Tensor, reward: Tensor, usable: Tensor, kind: FilterKind
         return excess
     # Five samples give a noisy spread, which alone would flag a tenth of clean data.
     overall = (excess.square().sum() / usable.sum().clamp(min=1)).sqrt()
-    outlier = excess.abs() > _OUTLIER * (_MAD_TO_STD * deviation).maximum(overall)
+    outlier = excess.abs() > _OUTLIER * (MAD_TO_STD * deviation).maximum(overall)
     # A jump of the value alone is news, such as a fall that has become certain. Filtering it would also
     # hide it from the critic's targets, and so keep it there for ever.
     from_reward = (reward - running_median(reward, usable)[0]) * excess >= excess.square() / 2

@@ -7,9 +7,11 @@ from statistics import median
 
 from torch import Tensor, nn
 
+from deploy.bundle import WATCHED
 from deploy.engine import Engine, open_engine
 from sim_train.agent import Agent
 from sim_train.export.graphs import policy_widths, to_onnx
+from sim_train.export.surgery import part_of
 from sim_train.graph import Signals
 from sim_train.monitor import Monitor
 
@@ -29,9 +31,10 @@ class Onboard:
         return self.agent.policy.network.size + self.monitor.critic.network.size
 
     def tick(self) -> list[Engine]:
-        """Both whole graphs, with their observations, rewards and estimators."""
+        """The graphs that the robot runs, with their observations and estimators."""
         policy = self.agent.policy
-        graphs = to_onnx(policy, policy_widths(policy.contract())), to_onnx(self.monitor, self.monitor.widths)
+        watch = part_of(to_onnx(self.monitor, self.monitor.widths), WATCHED)
+        graphs = to_onnx(policy, policy_widths(policy.contract())), watch
         return [open_engine(graph, "cpu") for graph in graphs]
 
     def networks(self) -> list[Engine]:

@@ -7,14 +7,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from small import EXAMPLES
+from small import EXAMPLES, SAMPLES
 
 from deploy.bundle import read_bundle
 from deploy.controller import Controller
 from firmware_bridge.errors import InputError
+from firmware_bridge.schema import load_toml, parse
 from sim_train.evaluate import evaluate
 from sim_train.graph import OnnxGraph
 from sim_train.import_policy.config import gather_layout
+from sim_train.import_policy.layout import Layout
 from sim_train.import_policy.network import Network
 from sim_train.import_policy.wrapped import Wrapped, as_configured
 from sim_train.import_robot.importing import import_robot
@@ -187,6 +189,11 @@ def test_what_is_missing_or_wrong_is_named(tmp_path, width, changes, settings, m
             None,
             settings,
         )
+
+
+def test_the_stored_layout_still_opens():
+    layout = parse(Layout, load_toml((SAMPLES / "layout-format-1.toml").read_text(), ""), "")
+    assert (layout.each("kp"), layout.observations[0].term) == ([35] * 12, "base_velocity")
 
 
 def test_a_sensor_that_the_robot_lacks_is_refused_by_name(tmp_path):

@@ -153,7 +153,9 @@ def test_names_stay_text_and_nothing_is_written_outside_the_output(tmp_path):
 
 def test_gains_that_a_physics_step_could_not_bear_do_not_shake(tmp_path):
     motor = '<actuator><position joint="y" kp="400" kv="20" forcerange="-50 50"/></actuator>'
-    done = imported(tmp_path, MJCF.format(motor).replace('size="0.1"', 'size="0.02"'), "robot.xml", lock=["x"])
+    done = imported(
+        tmp_path, MJCF.format(motor).replace('size="0.1"', 'size="0.02"'), "robot.xml", lock=["x"]
+    )
     assert "engines_agree" in {each.kind for each in done.findings}
 
 
