@@ -17,7 +17,7 @@ from sim_train.env import Env, Transition
 from sim_train.learning.rollout import privileged
 from sim_train.plant import Plant
 from sim_train.starts import RandomStarts
-from sim_train.task_file import CLASSES, load_task
+from sim_train.task_file import BUILT_IN, load_task
 from sim_train.threads import torch_threads
 
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
@@ -79,7 +79,7 @@ class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         return features.numpy(), info
 
 
-for _name in CLASSES:
+for _name in sorted(path.stem for path in BUILT_IN.glob("*.toml")):
     gymnasium.register(
         f"driftgate/{_name}", vector_entry_point="sim_train.gym:TaskEnv", kwargs={"task": _name}
     )

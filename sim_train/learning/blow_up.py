@@ -31,7 +31,7 @@ def check_rollout(rollout: Rollout, agent: Agent, env: Env) -> None:
     names += [f"the probe {name!r}" for name, probe in agent.scene.probes.items() for _ in range(probe.width)]
     names += ["a parameter"] * (rollout.critic_inputs.shape[2] - len(names))
     names += [f"the reward term {name!r}" for name in agent.scorer.reward_terms]
-    replay = {name: each[:, robot].cpu() for name, each in vars(rollout).items()}
+    replay = {name: each[:, robot].cpu() for name, each in vars(rollout).items() if each is not None}
     replay |= {f"parameters/{name}": each[robot].cpu() for name, each in env.plant.parameters.items()}
     raise BlowUp(
         f"In robot {robot}, at step {step} of a rollout, {names[column]} was "

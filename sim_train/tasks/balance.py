@@ -19,6 +19,7 @@ from sim_train.tasks import (
     Result,
     Reward,
     Scene,
+    Start,
     Step,
     Task,
     TaskSettings,
@@ -53,28 +54,24 @@ class Balance(Task[BalanceSettings]):
         spec = robot.spec
         self._height = standing_height(spec, robot.mjcf)
         self._orientation, self._gyro = self.sensor("orientation"), self.sensor("gyro")
-        wheels = [
-            name
-            for name, motor in spec.actuators.items()
-            if motor.mode == "torque" and not spec.joints[name].range
-        ]
-        if not wheels:
+        is_wheel = torch.tensor([self._is_wheel(name) for name in spec.joints])
+        if not is_wheel.any():
             raise InputError(
                 f"{spec.name} needs wheels, which are joints with no range and a torque motor. "
                 "Add a line for "
                 'each under [actuators] in the robot file: WHEEL = { mode = "torque", torque_limit = 2.0 }'
             )
-        is_wheel = torch.tensor([name in wheels for name in spec.joints])
         self._wheels, self._legs = is_wheel.float(), torch.eye(len(spec.joints))[:, ~is_wheel]
 
     def scene(self) -> Scene:
         spec, settings = self.robot.spec, self.settings
         imu = spec.sensors[self._gyro].site
+        any_angle = {name: (-math.pi, math.pi) for name in spec.joints if self._is_wheel(name)}
         return Scene(
             robot=spec,
             mjcf=self.robot.mjcf,
             episode=settings.episode,
-            start=self.near_home(0.02),
+            start=Start(position=self.near_home(0.02).position | any_angle),
             pushes=Pushes(interval=2.5, base=settings.push),
             probes={"drift": Probe(kind="velocity", site=imu), "base_height": Probe(kind="height", site=imu)},
         )
@@ -121,3 +118,7 @@ class Balance(Task[BalanceSettings]):
 
     def wheel_speed(self, step: Step) -> Tensor:
         return (step["joint_vel"].abs() * self._wheels).amax(1)
+
+    def _is_wheel(self, name: str) -> bool:
+        motor = self.robot.spec.actuators.get(name)
+        return motor is not None and motor.mode == "torque" and not self.robot.spec.joints[name].range

@@ -167,7 +167,7 @@ def test_a_rig_that_cannot_arm_is_a_rig_fault_both_times(bundle, tmp_path):
 
 
 def test_another_robots_recording_is_refused_by_name(bundle):
-    with pytest.raises(InputError, match="recording of 'arm', and the bundle is for 'cartpole'"):
+    with pytest.raises(InputError, match="recording of 'arm', and not of 'cartpole'"):
         compare(bundle, [SAMPLES / "recording-format-1.mcap"])
 
 
