@@ -109,16 +109,16 @@ class Controller:
         }
         outputs = _run(self._watch, inputs)
         if self.guard and self.guard.trips(float(outputs["value"][0, 0])):
-            self.guard.reason = self._explain(self.guard, _run(self._monitor, inputs)["metrics"][0])
+            self.guard.reason = self._explain(self.guard, _run(self._monitor, inputs))
         return bool(outputs["terminated"][0, 0] > 0.5)
 
     def advance(self, sent: Floats) -> None:
         self._last_two = (self._last_two[1], sent)
         self._steps += 1
 
-    def _explain(self, guard: Guard, metrics: Floats) -> str:
+    def _explain(self, guard: Guard, outputs: Mapping[str, Floats]) -> str:
         results = "".join(
-            f", {name} {metrics[column]:.3g} {metric.unit}"
+            f", {name} {outputs['metrics'][0, column]:.3g} {metric.unit}"
             for column, (name, metric) in enumerate(self._metrics.items())
             if metric.reduce != "longest"  # its signal is only a yes or a no
         )

@@ -78,9 +78,9 @@ def test_an_engine_that_rounds_to_tf32_is_refused(trt, untrained, monkeypatch):
 def test_the_cache_is_by_model_version_gpu_and_precision(trt, untrained):
     for _ in range(2):
         load(untrained(), "tensorrt")
-    assert trt.state.builds == 2
+    assert trt.state.builds == 3
     load(untrained(change=other_weights), "tensorrt")
-    assert trt.state.builds == 3  # the monitor is the same
+    assert trt.state.builds == 4  # the monitor and its watch are the same
     key = (b"graph", "10.3.0", "Orin sm_87", "fp32")
     others = (b"other", "10.3.1", "Thor sm_110", "fp16")
     keys = [key, *((*key[:index], other, *key[index + 1 :]) for index, other in enumerate(others))]
