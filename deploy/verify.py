@@ -16,7 +16,7 @@ def verify(
     recorded = read_recording(recording) if recording else None
     loaded = try_load(bundle, engine, notify)
     taken = f"{loaded.description}. {loaded.why}" if loaded.why else loaded.description
-    checks = [holds("the engine loads both graphs", True, taken), *loaded.checks]
+    checks = [holds("the engine loads the graphs", True, taken), *loaded.checks]
     if recorded and not failures(checks):
         checks += check_recording(bundle, loaded.policy, recorded, recording)
     return checks
