@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from firmware_bridge.calibration import Calibration
+    from hil.station import Station
 
 RobotOrBundle = Annotated[
     str,
@@ -83,3 +84,19 @@ def open_calibration(path: Path | None) -> "Calibration | None":
     from firmware_bridge.calibration import read_calibration
 
     return read_calibration(path) if path else None
+
+
+def open_station(
+    rig: str, faults: list[str] | None, body: str | None, calibration: Path | None, **options: Any
+) -> "Station":
+    from hil.faults import parse_fault
+    from hil.station import Station
+    from sim_train.robot_file import load_robot
+
+    return Station(
+        rig,
+        faults=[parse_fault(text) for text in faults or ()],
+        body=load_robot(body) if body else None,
+        calibration=open_calibration(calibration),
+        **options,
+    )

@@ -20,7 +20,7 @@ from driftgate.options import (
     RunFolder,
     Seed,
     Settings,
-    open_calibration,
+    open_station,
 )
 from driftgate.terminal import command, finding_lines, table
 from firmware_bridge.port import DEFAULT_BAUD
@@ -118,19 +118,8 @@ def adapt(
     """
     with command(as_json, f"Interrupted. {out} holds the old policy, and the recordings so far.") as terminal:
         from hil.adapt.adaptation import adapt
-        from hil.faults import parse_fault
-        from hil.station import Station
-        from sim_train.robot_file import load_robot
 
-        station = Station(
-            rig,
-            faults=[parse_fault(text) for text in faults or ()],
-            body=load_robot(body) if body else None,
-            calibration=open_calibration(calibration),
-            baud=baud,
-            move=move,
-            say=terminal.say,
-        )
+        station = open_station(rig, faults, body, calibration, baud=baud, move=move, say=terminal.say)
         result = adapt(
             run,
             station,

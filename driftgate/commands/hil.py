@@ -22,6 +22,7 @@ from driftgate.options import (
     RobotOrBundle,
     Seed,
     open_calibration,
+    open_station,
 )
 from driftgate.terminal import Terminal, command, table
 from firmware_bridge.port import DEFAULT_BAUD
@@ -65,19 +66,16 @@ def run(
     """
     with command(as_json) as terminal:
         from deploy.bundle import read_bundle
-        from hil.faults import parse_fault
         from hil.gate import run_gate
-        from hil.station import Station
-        from sim_train.robot_file import load_robot
 
         opened = read_bundle(bundle)
-        station = Station(
+        station = open_station(
             rig,
-            faults=[parse_fault(text) for text in faults or ()],
-            body=load_robot(body) if body else None,
+            faults,
+            body,
+            calibration,
             drawn=drawn,
             realtime=realtime,
-            calibration=open_calibration(calibration),
             baud=baud,
             move=move,
             say=terminal.say,
