@@ -128,7 +128,7 @@ def _joints(model: Model, error: float) -> Iterator[Quantity]:
             ("armature", mj.dof_armature[dof], inertia / 4, "kg" if name in sliding else "kg m^2"),
         ):
             doubt = max(doubt, value)
-            fitted = _near(kind.replace("damping", "damping"), name, value, doubt, 0.0, value + 10 * doubt)
+            fitted = _near(kind, name, value, doubt, 0.0, value + 10 * doubt)
             yield Quantity(fitted, unit, floor=error * (doubt + 2 * value))
 
 
