@@ -49,8 +49,8 @@ def nominal_size(scene: Scene, kind: str) -> float:
     return float(KINDS[kind].plant == "factor" or kind == "gyro_scale")
 
 
-def draw_fault(scene: Scene, kind: str, chance: random.Random) -> Fault:
-    """On a random joint, at twice the distance from nominal to the edge of training's range."""
+def draw_fault(scene: Scene, kind: str, chance: random.Random, times: float) -> Fault:
+    """On a random joint, at so many times the distance from nominal to the edge of training's range."""
     robot, model = scene.robot, Model(scene)
     names = robot.actuated if KINDS[kind].joints == "driven joint" else list(robot.joints)
     joint = chance.choice(names) if KINDS[kind].joints else None
@@ -62,7 +62,7 @@ def draw_fault(scene: Scene, kind: str, chance: random.Random) -> Fault:
     if kind in STATED:
         return Fault(kind, STATED[kind])
     low, high = getattr(robot.uncertainty, kind)
-    departure = high - low
+    departure = times * (high - low) / 2
     if kind == "friction":
         departure *= model.mj.joint(joint).frictionloss.item()
     elif kind == "payload":
@@ -100,6 +100,7 @@ class Trial:
     episodes: int
     seed: int
     kinds: tuple[str, ...] = ()
+    times: float = 2.0
 
     def run(self) -> dict[str, Any]:
         bundle, chance = read_bundle(self.bundle), random.Random(self.seed)
@@ -107,7 +108,7 @@ class Trial:
         if set(self.kinds) & set(STRANGERS):
             body, faults = stranger(scene, self.kinds[0], chance)
         else:
-            body, faults = scene, [draw_fault(scene, kind, chance) for kind in self.kinds]
+            body, faults = scene, [draw_fault(scene, kind, chance, self.times) for kind in self.kinds]
         rig = replace(bundle, files={**bundle.files, SCENE: body.model_dump_json().encode()})
         comparison, seconds = self._judge(bundle, rig, faults)
         named = [each.fault if each.confirmed is not False else None for each in comparison.causes]
@@ -187,6 +188,8 @@ def main() -> None:
     parser.add_argument("--healthy", type=int, default=200, help="robots")
     parser.add_argument("--trials", type=int, default=20, help="of each fault, and of each other row")
     parser.add_argument("--episodes", type=int, default=2, help="of each robot")
+    parser.add_argument("--times", type=float, default=2.0, help="the distance to a range's edge")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, help="only these faults, and no other row")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="rigs at once")
     benchmark = Benchmark("gate", parser)
     options, scene = benchmark.options, scene_of(read_bundle(benchmark.options.bundle))
@@ -199,12 +202,13 @@ def main() -> None:
             "pairs": chance.sample(kinds, 2),
             "strangers": [STRANGERS[index % len(STRANGERS)]],
         }
-        return Trial(
-            options.bundle, options.episodes, chance.getrandbits(31), tuple(chosen.get(group, [group]))
-        )
+        faults = tuple(chosen.get(group, [group]))
+        return Trial(options.bundle, options.episodes, chance.getrandbits(31), faults, options.times)
 
     counts = {"healthy": options.healthy} | dict.fromkeys(kinds, options.trials)
     counts |= dict.fromkeys(("pairs", "strangers"), max(options.trials, len(STRANGERS)))
+    if options.kinds:
+        counts = dict.fromkeys(counts, 0) | dict.fromkeys(options.kinds, options.trials)
     order = sorted(
         ((group, k) for group in counts for k in range(counts[group])), key=lambda at: at[1] / counts[at[0]]
     )

@@ -24,6 +24,8 @@ _OUTLIER = 3.0  # standard deviations
 _MAD_ERROR, _MODEL_ERROR = 1.4, 0.02  # of the level: over the root of the samples, and however many
 _SMALLEST_NOISE, _SMALLEST_SPIKES = 0.1, 0.01  # a factor, and a share
 _SCALED = 0.15  # the share by which a rate may differ from its position's change
+_SCALED_TICK_BY_TICK = 0.1  # the same, as the noise lets one tick show it
+_HIDDEN_JOLTS = 0.5  # the most of a joint's motion that may fall between its readings
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,12 @@ class _Channel:
         return weights, spread
 
 
+@dataclass(frozen=True)
+class _Spikes:
+    flags: list[Flags]  # each episode's
+    counted: Flags  # those of the samples at which motion could not pass for a spike
+
+
 def check_noise(episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> tuple[list[Cause], list[Gauge]]:
     episodes = [each for each in episodes if len(each.command) >= _TAPS]
     if sum(len(each.command) for each in episodes) < _FEWEST_SAMPLES:
@@ -55,17 +63,17 @@ def check_noise(episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> tuple[
     turning = {name for name, each in robot.sensors.items() if each.kind == "orientation"}
     sized = {name: sizes for name, sizes in spike_sizes(robot).items() if all(sizes) and name not in turning}
     spikes = {name: _spikes(episodes, name, sizes) for name, sizes in sized.items()}
-    for channel in _channels(episodes, robot, spikes):
+    for channel in _channels(episodes, robot, {name: each.flags for name, each in spikes.items()}):
         weights, spread = channel.regress()
         if declared := 2 * channel.noise[0] ** 2 + channel.noise[1] ** 2 * weights @ weights:
             level = np.sqrt(max(spread**2 - channel.resolution**2 / 6, 0) / declared)
             levels[channel.name] = float(level), len(channel.change)
-        causes += _scaled(channel)
-    shares = [_spike_gauge(name, np.concatenate(flags), robot) for name, flags in spikes.items()]
+        causes += _scaled(channel, weights)
+    shares = [_spike_gauge(name, each.counted, robot) for name, each in spikes.items()]
     return causes[:1], [*shares, *_noise(levels, robot)]
 
 
-def _scaled(channel: _Channel) -> list[Cause]:
+def _scaled(channel: _Channel, weights: Values) -> list[Cause]:
     """Over many ticks, so that neither noise nor what happens between two readings counts."""
     ticks = len(channel.change) // 5 * 5
     moved, summed = (
@@ -76,6 +84,9 @@ def _scaled(channel: _Channel) -> list[Cause]:
     factor = float(summed @ moved / (moved @ moved))
     doubt = (summed - factor * moved).std() / np.linalg.norm(moved)
     if abs(factor - 1) < _SCALED + _OUTLIER * doubt:
+        return []
+    # A gait that keeps step with the clock hides the same jolts at every stride. The robust fit skips those.
+    if abs(factor - 1) < _HIDDEN_JOLTS and (1 - weights.sum()) * np.sign(factor - 1) < _SCALED_TICK_BY_TICK:
         return []
     evidence = (
         f"The rate of {channel.name} reads {factor:.2f} times its position's. Run `driftgate calibrate`."
@@ -98,24 +109,29 @@ def _noise(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> Iterator[G
     yield Gauge(reading, (least / nominal, most / nominal), _SMALLEST_NOISE)
 
 
-def _spikes(episodes: Sequence[RecordedEpisode], name: str, sizes: list[float]) -> list[Flags]:
+def _spikes(episodes: Sequence[RecordedEpisode], name: str, sizes: list[float]) -> _Spikes:
     """Each episode's samples that lie far from the median of five on every axis, as a jolt's seldom do."""
-    excess = []
+    excess, jolts = [], []
     for episode in episodes:
         values = episode.sensors[name].astype(float)
         if name == "joint_vel":  # a true turn of the velocity shows in the position too
             moved = np.gradient(episode.sensors["joint_pos"], episode.device_time, axis=0)
             unmoved = np.abs(_around(values) @ (0, 0.25, 0.5, 0.25, 0) - moved)
             excess.append(np.minimum(_from_median(values - moved), 3 * unmoved))
+            jolts.append(np.ptp(_around(moved)[..., 1:4], axis=-1))
         else:
             excess.append(_from_median(values))
+            jolts.append(np.zeros_like(values))
     usual, half = (
         _OUTLIER * MAD_TO_STD * np.quantile(np.concatenate(excess), 0.6, axis=0),
         np.divide(sizes, 2),
     )
     # An axis that moves as much by itself cannot show a spike, so the others decide.
     telling = (usual < half) | (usual == usual.min())
-    return [(each > np.maximum(half, usual))[:, telling].all(1) for each in excess]
+    flags = [(each > np.maximum(half, usual))[:, telling].all(1) for each in excess]
+    # On a shaking robot, a single axis may be left to decide, and it has jolts of its own.
+    jolt = (np.concatenate(jolts) / sizes)[:, telling].min(1)
+    return _Spikes(flags, np.concatenate(flags)[jolt <= max(1.0, np.median(jolt))])
 
 
 def _around(values: Values) -> Values:

@@ -1,5 +1,7 @@
 """Each layer of the diagnosis, on recordings of noisy commands. It needs no trained policy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from deploy.bundle import read_bundle
 from deploy.recording import read_recording
 from hil.causes.diagnosis import diagnose
 from hil.causes.imu import check_imu
+from hil.causes.noise import check_noise
 from hil.causes.suspects import Belief, Inquest
 from hil.causes.wiring import check_wiring
 from hil.faults import parse_fault
@@ -71,6 +74,27 @@ def test_a_fault_outside_the_catalogue_is_unexplained(causes_of, fault, hint):
     first, *rest = causes_of(fault)
     assert first.kind == "unexplained" and hint in first.evidence
     assert all(each.confirmed is False for each in rest if each.fault)
+
+
+def test_the_jolts_of_the_only_quiet_joint_are_not_spikes(bundle, tmp_path):
+    robot, (episode,) = bundle.contract.robot, recorded(bundle, tmp_path, rig="mujoco").episodes
+    random, ticks = np.random.default_rng(0), len(episode.device_time)
+    speed = random.normal(0, 30, (10 * ticks, 2))  # ten times a tick. The pole shakes throughout
+    speed[:, 0] = np.repeat(np.arange(ticks) % 40 > 30, 10) * np.resize([9] * 13 + [-9] * 13, 10 * ticks)
+    position = speed.cumsum(0) * robot.period / 10
+    shaking = replace(episode, sensors={"joint_pos": position[::10], "joint_vel": speed[::10]})
+    (spikes,) = (each for each in check_noise([shaking], robot)[1] if each.reading.kind == "spikes")
+    assert not spikes.exceeds(None)
+
+
+@pytest.mark.parametrize(("hidden", "scale", "doubted"), [(0.3, 1.0, False), (0.0, 0.75, True)])
+def test_jolts_between_readings_are_no_wrong_scale_of_the_rate(bundle, tmp_path, hidden, scale, doubted):
+    robot, (episode,) = bundle.contract.robot, recorded(bundle, tmp_path, rig="mujoco").episodes
+    phase = np.arange(len(episode.device_time))[:, None].repeat(2, 1) * np.pi / 10  # a stride of 20 ticks
+    position = np.sin(phase) + [hidden, 0] * np.sign(np.sin(phase + 0.1))
+    speed = scale * np.cos(phase) * np.pi / 10 / robot.period
+    walking = replace(episode, sensors={"joint_pos": position, "joint_vel": speed})
+    assert bool(check_noise([walking], robot)[0]) == doubted
 
 
 @pytest.fixture(scope="module")
