@@ -5,6 +5,7 @@ device is the C firmware on a pty, in a process of its own, with a body that sta
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import select
@@ -13,6 +14,7 @@ import time
 import tty
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Event
 from pathlib import Path
@@ -34,7 +36,7 @@ from small import changed
 
 RATE = 200
 PERIOD_US = 1_000_000 // RATE
-SETTLED_SHARE = 0.2  # of the run, after which the memory should not grow
+SETTLED_TENTH = 1  # of the run, from 0, after which the memory should not grow
 
 
 def build(path: Path) -> None:
@@ -99,13 +101,27 @@ def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
+class _MallocInfo(ctypes.Structure):
+    """glibc's `mallinfo2`."""
+
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def allocated_mb(libc: ctypes.CDLL) -> float:
+    """What `malloc` has handed out and not got back. Unlike the resident size, it falls after a peak."""
+    libc.mallinfo2.restype = _MallocInfo
+    counts = libc.mallinfo2().counts
+    return (counts[4] + counts[7]) / 1e6  # hblkhd and uordblks
+
+
 def measure(folder: Path, seconds: float) -> dict[str, Any]:
     context, recording = multiprocessing.get_context("spawn"), folder / "run.mcap"
     builder = context.Process(target=build, args=(folder / "quadruped.dgate",))
     builder.start()
     builder.join()
     bundle, other_cpu = read_bundle(folder / "quadruped.dgate"), min(os.sched_getaffinity(0))
-    (answers, answer), start, memory = context.Pipe(), context.Event(), []
+    (answers, answer), start, libc = context.Pipe(), context.Event(), ctypes.CDLL(None)
+    samples, taken = np.full((round(10 * seconds), 3), np.nan), count()  # filled now, so as not to grow
     beside = [
         context.Process(target=device, args=(bundle.contract.robot, other_cpu, answer), daemon=True),
         context.Process(target=empty_loop, args=(seconds, start, answer), daemon=True),
@@ -118,6 +134,10 @@ def measure(folder: Path, seconds: float) -> dict[str, Any]:
             start.set()
             steering.set(forward=np.sin(steering.time))
 
+    def sample(status: str) -> None:
+        if status.startswith("running"):
+            samples[next(taken)] = resident_mb(), allocated_mb(libc), sys.getallocatedblocks()
+
     try:
         summary = run_on_port(
             bundle,
@@ -128,7 +148,7 @@ def measure(folder: Path, seconds: float) -> dict[str, Any]:
             steer=steer,
             guard_floor=-1e9,
             notify=partial(print, file=sys.stderr),
-            status=lambda line: line.startswith("running") and memory.append(resident_mb()),
+            status=sample,
         )
         empty = answers.recv()
     finally:
@@ -136,7 +156,9 @@ def measure(folder: Path, seconds: float) -> dict[str, Any]:
             process.kill()
     recorded, missed = len(read_recording(recording).episodes[0].command), summary.missed_deadlines
     recording.unlink()
-    share, settled = missed / (summary.ticks + summary.lost_ticks), memory[round(SETTLED_SHARE * len(memory))]
+    share = missed / (summary.ticks + summary.lost_ticks)
+    tenths = np.array_split(samples[: next(taken)], 10)
+    resident, allocated, objects = np.array([np.median(each, axis=0) for each in tenths]).round(2).T.tolist()
     return {
         "ticks": summary.ticks,
         "recorded_ticks": recorded,
@@ -144,8 +166,9 @@ def measure(folder: Path, seconds: float) -> dict[str, Any]:
         "missed": share,
         "empty_loop_missed": empty,
         "excess": share - empty,
-        "memory_mb": round(settled, 2),
-        "memory_growth_mb": round(memory[-1] - settled, 2),
+        "memory_mb": resident[SETTLED_TENTH],
+        "memory_growth_mb": round(resident[-1] - resident[SETTLED_TENTH], 2),
+        "by_tenth": {"resident_mb": resident, "allocated_mb": allocated, "python_blocks": objects},
         "latency": {name: each.model_dump() for name, each in summary.latency.items()},
         "checks": {check.name: check.status for check in summary.checks},
     }

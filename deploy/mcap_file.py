@@ -6,6 +6,7 @@ import json
 import os
 import queue
 import struct
+import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -33,20 +34,22 @@ _HOLE = bytes(512)  # a sector that a power cut left unwritten
 _RECORD = struct.Struct("<BQ")  # opcode and length
 
 
-class _PackedIndex:
-    """Takes the place of the writer's list of chunks, which would grow by 1 kB at every flush."""
+class _SpilledIndex:
+    """Takes the place of the writer's list of chunks, which would grow in memory at every flush."""
 
-    def __init__(self) -> None:
-        self._records = RecordBuilder()
+    def __init__(self, spill: BinaryIO) -> None:
+        self._spill = spill
 
     def append(self, index: ChunkIndex) -> None:
-        index.write(self._records)
+        index.write(record := RecordBuilder())
+        self._spill.write(record.end())
 
-    def __iter__(self) -> Iterator["_PackedIndex"]:
+    def __iter__(self) -> Iterator["_SpilledIndex"]:
         yield self
 
     def write(self, summary: RecordBuilder) -> None:
-        summary.write(self._records.end())
+        self._spill.seek(0)
+        summary.write(self._spill.read())
 
 
 class McapSink:
@@ -99,17 +102,17 @@ class McapSink:
             finally:
                 os.close(folder)
         try:
-            with self._file:
-                self._write()
+            with self._file, _nameless_file(self._path.parent) as spill:
+                self._write(_SpilledIndex(spill))
         except OSError as error:
             self._stop(f"{error.strerror}. Free some space.")
         if self._trouble:
             with contextlib.suppress(OSError):  # the log may be on the same disk
                 self._warn(f"warning: {self._trouble}")
 
-    def _write(self) -> None:
+    def _write(self, index: _SpilledIndex) -> None:
         writer = Writer(self._file, compression=CompressionType.NONE)
-        vars(writer)["_Writer__chunk_indices"] = _PackedIndex()
+        vars(writer)["_Writer__chunk_indices"] = index
         writer.start(library="driftgate")
         channels = {}
         for topic, schema in self._schemas.items():
@@ -137,6 +140,13 @@ class McapSink:
         self._file.flush()
         if self._path.is_file():  # a pipe or a device cannot be synced
             os.fsync(self._file.fileno())
+
+
+def _nameless_file(folder: Path) -> BinaryIO:
+    try:
+        return tempfile.TemporaryFile(dir=folder)
+    except OSError:  # a recording may go to a pipe, in a folder that takes no files
+        return io.BytesIO()
 
 
 def read_messages(path: Path) -> Iterator[tuple[str, bytes]]:
