@@ -23,7 +23,14 @@ from sim_train.seeds import stream
 
 RECORDINGS = "recordings"
 MAX_MINUTES = 24 * 60
-_RECIPE = {"learning_rate": 2e-4, "epochs": 10, "minibatches": 4, "kl_limit": 0.1, "entropy_bonus": 0.0}
+_RECIPE = {  # robot time is dear, so each update goes as far as the KL limit lets it
+    "learning_rate": 6e-4,
+    "clip_range": 0.4,
+    "kl_limit": 0.2,
+    "epochs": 10,
+    "minibatches": 4,
+    "entropy_bonus": 0.0,
+}
 _CRITIC_RATE = 3.0  # over the actor's
 _ROUND_STEPS = 2000
 _COMPARED_SHARE, _FEWEST_COMPARED = 0.1, 4  # of the episodes, for each of the two policies
