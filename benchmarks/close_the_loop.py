@@ -60,15 +60,16 @@ def fit(name: str, folder: Path) -> dict[str, float]:
     return {"error_before": found.error_before, "error_after": found.error_after}
 
 
-def train_again(name: str, folder: Path) -> None:
+def train_again(name: str, folder: Path, start_from: Path | None) -> None:
     (folder / "task.toml").write_text(f'robot = "fitted.toml"\ntask = "{name}"\n')
-    train(load_task(folder / "task.toml"), folder / "run", overwrite=True)
+    train(load_task(folder / "task.toml"), folder / "run", start_from=start_from, overwrite=True)
     require(export(folder / "run", folder / "policy.dgate", overwrite=True), "The export failed.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path, help="from `demo`, of the cartpole or the quadruped")
+    parser.add_argument("--start-from", type=Path, metavar="RUN", help="the demo's run, before pruning")
     benchmark = Benchmark("close_the_loop", parser)
     bundle, folder = benchmark.options.bundle, benchmark.folder
     name = read_bundle(bundle).contract.robot.name
@@ -76,7 +77,7 @@ def main() -> None:
     steps = {
         "before": partial(gate, bundle, body, folder / "before", 0),
         "fit": partial(fit, name, folder),
-        "training": partial(train_again, name, folder),
+        "training": partial(train_again, name, folder, benchmark.options.start_from),
         "after": partial(gate, folder / "policy.dgate", body, folder / "after", 1),
     }
     benchmark.finish({step: benchmark.step(step, measure) for step, measure in steps.items()})

@@ -20,6 +20,7 @@ from sim_train.seeds import stream
 from sim_train.subject import Subject
 from sim_train.symmetry import Asymmetric
 from sim_train.task_file import Setup
+from sim_train.warm_start import is_symmetric, take_policy
 
 FINAL_EPISODES = 256
 
@@ -44,6 +45,7 @@ def train(
     seed: int = 0,
     device: str = "cpu",
     resume: bool = False,
+    start_from: Path | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Training | None:
@@ -64,6 +66,15 @@ def train(
     except Asymmetric as reason:
         symmetry = None
         warn([f"Training without left-right symmetry: {reason}. Set train.symmetry=false to stop this note."])
+    if start_from:
+        if start_from.resolve() == out.resolve():
+            raise InputError(
+                f"Training into {out} would destroy the run to start from. Choose another folder."
+            )
+        take_policy(agent, start_from)
+        if symmetry and not is_symmetric(agent, symmetry):
+            symmetry = None
+            warn([f"Training without left-right symmetry, since the policy of {start_from} has none."])
     record = Record(seed=seed, versions=versions(), setup=setup, behaviour=agent.behaviour())
     with joined(where.is_cuda) as team:
         if not team.leads:

@@ -25,6 +25,9 @@ def train(
         str, Option(metavar="cpu|cuda", help="MuJoCo on the CPU, or MuJoCo Warp on a GPU.")
     ] = "cpu",
     resume: Annotated[bool, Option("--resume", help="Carry on from the run's last checkpoint.")] = False,
+    start_from: Annotated[
+        Path | None, Option(metavar="RUN", help="Start from this run's policy, and not from scratch.")
+    ] = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -48,6 +51,7 @@ def train(
             seed=seed,
             device=device,
             resume=resume,
+            start_from=start_from,
             overwrite=overwrite,
             progress=terminal.progress,
         )
