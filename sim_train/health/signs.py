@@ -9,7 +9,8 @@ import numpy as np
 from sim_train.health.curves import Curve, Curves
 
 _OVERFIT, _OVERFIT_WHILE_FALLING = 2.0, 3.0  # held-out over training error
-_TRIFLING = 0.025  # of the returns' variance; a healthy critic near its end reaches twice so small an error
+_TRIFLING, _SMALL = 0.025, 0.25  # held-out errors, as shares of the returns' variance
+_OVERFIT_WHILE_SMALL = 4.0  # a good critic of a changing policy reaches 3.5
 _STILL_FALLING = 0.6  # of the held-out error over the three stretches before
 _COLLAPSED = 0.3  # the values' spread, over the returns'
 _JUMP = 10.0  # times the usual gradient
@@ -25,6 +26,8 @@ def overfitting(rest: Curves, recent: Curves) -> str | None:
     # While the values are still on their way, each rollout teaches something new, and the error falls.
     before = rest.part(-3 * len(recent), len(rest)).typical("critic/held_out_error")
     ratio = _OVERFIT if held_out > _STILL_FALLING * before else _OVERFIT_WHILE_FALLING
+    if held_out < _SMALL:
+        ratio = _OVERFIT_WHILE_SMALL
     if not held_out > max(ratio * training, _TRIFLING):
         return None
     return (

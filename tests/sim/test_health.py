@@ -14,7 +14,7 @@ from sim_train.task_file import load_task
 TIME = np.arange(120)
 LATE, WAVE = TIME >= 60, 1 + 0.5 * np.sin(TIME * 2 * np.pi / 7)
 SIGNS = {
-    "critic_overfits": {"critic/held_out_error": 1 + 3 * LATE},
+    "critic_overfits": {"critic/held_out_error": 1 + 4 * LATE},
     "losses_resonate": {"loss/policy": WAVE, "loss/value": WAVE},
     "policy_gave_up": {"policy/std": 0.1, "rollout/reward": 1 / (1 + TIME), "eval/success_rate": 0},
     "value_collapse": {"critic/value_spread": 0.01},
@@ -22,9 +22,10 @@ SIGNS = {
 }
 
 
-def test_a_critic_with_a_trifling_error_does_not_overfit():
-    tiny = {"critic/held_out_error": 0.1 + 0.2 * LATE, "critic/training_error": 0.1}
-    assert examine(log(tiny), TrainSettings()) == []
+@pytest.mark.parametrize(("size", "ratio"), [(0.05, 5), (1, 2.5)])
+def test_a_critic_with_a_small_error_is_allowed_more(size, ratio):
+    small = {"critic/held_out_error": size * np.where(LATE, ratio, 1), "critic/training_error": size}
+    assert examine(log(small), TrainSettings()) == []
 
 
 def log(factors=None, scale=1.0, seed=0):
