@@ -121,7 +121,7 @@ def run_on_port(
         planned = [planned[0].model_copy(update={"goal": tuple(steering.goal.values())})]
     if record is not None:
         refuse_existing(record, overwrite)
-    rule, guarded = _choose_guard(bundle.monitor.guard, guard, guard_floor, explore)
+    rule, guarded = choose_guard(bundle.monitor.guard, guard, guard_floor, explore)
     # The script's episodes must end as the baseline's do, and that takes the monitor.
     monitored = guard or episodes is not None
     controller = Controller(bundle, engine, explore, seed, guard=rule, monitored=monitored, notify=notify)
@@ -146,7 +146,7 @@ def run_on_port(
         )
 
 
-def _choose_guard(
+def choose_guard(
     rule: GuardRule | None, wanted: bool, floor: float | None, explore: bool
 ) -> tuple[GuardRule | None, Check]:
     name = "the guard is on"

@@ -10,7 +10,7 @@ from deploy.contract import ScriptedEpisode
 from deploy.controller import Controller
 from deploy.robot import SerialRobot
 from deploy.safety import SafetyLayer
-from deploy.session import RunSummary, plan_episodes, run_episodes
+from deploy.session import RunSummary, choose_guard, plan_episodes, run_episodes
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import refuse_existing
@@ -93,8 +93,8 @@ def record_on_rig(
     spec = bundle.contract.robot
     planned = plan_episodes(bundle.script, spec.rate, episodes)
     refuse_existing(path, overwrite)
-    guard, scene = bundle.monitor.guard, scene_of(bundle)
-    guard = guard.model_copy(update={"floor": guard_floor}) if guard and guard_floor is not None else None
+    guard, _ = choose_guard(bundle.monitor.guard, guard_floor is not None, guard_floor, explore)
+    scene = scene_of(bundle)
     controller = Controller(bundle, "cpu", explore, seed, guard=guard)
     if body:
         if (list(body.spec.joints), body.spec.rate) != (list(spec.joints), spec.rate):
