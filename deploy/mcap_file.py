@@ -29,6 +29,7 @@ FLUSH_INTERVAL_S = 0.5
 MAX_FILE_BYTES = 4 << 30
 MAX_RECORD_BYTES = 16 << 20
 MAX_BACKLOG = 100_000  # messages that wait for the disk
+_CHUNK_BYTES = 32 << 10  # larger buffers of uneven size fragment the heap, and the process creeps up
 _FULL_SHARE = 0.95  # of the largest file that can be read; the rest is for its index
 _HOLE = bytes(512)  # a sector that a power cut left unwritten
 _RECORD = struct.Struct("<BQ")  # opcode and length
@@ -111,7 +112,7 @@ class McapSink:
                 self._warn(f"warning: {self._trouble}")
 
     def _write(self, index: _SpilledIndex) -> None:
-        writer = Writer(self._file, compression=CompressionType.NONE)
+        writer = Writer(self._file, chunk_size=_CHUNK_BYTES, compression=CompressionType.NONE)
         vars(writer)["_Writer__chunk_indices"] = index
         writer.start(library="driftgate")
         channels = {}
