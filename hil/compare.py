@@ -17,6 +17,7 @@ from hil.recompute import recompute
 from hil.statistics import statistics_of
 from sim_train.baseline import Baseline
 from sim_train.losses import Measures, measure
+from sim_train.physics.model import Model, floor_pairs
 from sim_train.progress import Progress, silent
 from sim_train.subject import Subject
 
@@ -78,7 +79,8 @@ def compare(
 def _against_training(
     judged: Comparison, subject: Subject, evidence: Evidence, rig: Measures, simulated: Baseline
 ) -> Comparison:
-    findings, ranking = rank_among(statistics_of(subject.monitoring()[1]), rig, simulated)
+    touches = bool(floor_pairs(Model(subject.scene).mj))
+    findings, ranking = rank_among(statistics_of(subject.monitoring()[1]), rig, simulated, touches=touches)
     ended = [*rig.values["success"][evidence.whole].tolist(), *[0.0] * len(evidence.stillborn)]
     success, (low, typical, _) = findings["success"], findings["success"].band
     judged = replace(

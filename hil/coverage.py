@@ -13,6 +13,8 @@ from sim_train.baseline import Baseline
 from sim_train.losses import Measures
 
 BAND = (0.025, 0.5, 0.975)
+# Standard deviations. Every simulated robot has the same contacts, and a harder floor alone moves this far.
+_CONTACT_ERROR = 1.3
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,9 @@ class Finding:
 
 
 def rank_among(
-    statistics: Mapping[str, Statistic], rig: Measures, baseline: Baseline
+    statistics: Mapping[str, Statistic], rig: Measures, baseline: Baseline, *, touches: bool = False
 ) -> tuple[dict[str, Finding], Ranking]:
+    """`touches` is whether the robot can touch a floor."""
     ours = {name: each.pool(rig.values[name]) for name, each in statistics.items()}
     theirs = {name: each.pool(baseline.values[name]) for name, each in statistics.items()}
     floors = {name: each.floor(float(np.median(theirs[name]))) for name, each in statistics.items()}
@@ -60,6 +63,7 @@ def rank_among(
         np.array([each.scaled(theirs[name]) for name, each in statistics.items()]).T,
         np.array(list(floors.values())),
     )
+    ranking = replace(ranking, threshold=ranking.threshold + _CONTACT_ERROR * touches)
     findings = {}
     for (name, statistic), score, outside in zip(
         statistics.items(), ranking.scores, ranking.outside, strict=True

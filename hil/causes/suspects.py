@@ -65,6 +65,11 @@ class Inquest:
         self._pull = information.pull - information.precision @ belief.mean
         self._suspects = _suspects(unknowns)
         self._directions = np.array([each.direction for each in self._suspects])
+        # Where a healthy robot may have no lag, less than that is the fit's own error.
+        may_be_zero = unknowns.nominal + (belief.mean - belief.reach) * unknowns.scale <= 1e-9
+        self._only_grows = [
+            each.kind == "motor_lag" and may_be_zero[each.direction != 0].all() for each in self._suspects
+        ]
         self._healthy = self._healthy_pulls()
         self._freed: list[int] = []
         while len(self._freed) < _MOST_FAULTS and (index := self._likeliest()) is not None:
@@ -91,7 +96,8 @@ class Inquest:
         """Ranges are uniform and errors are not, so each suspect's threshold comes from drawn robots."""
         through = self._directions @ self._marginal(self._freed)
         precision = np.einsum("sp,pq,sq->s", through, self._precision, self._directions)
-        scores = np.abs(through @ self._pull) / np.sqrt(precision.clip(min=1e-30))
+        signed = through @ self._pull / np.sqrt(precision.clip(min=1e-30))
+        scores = np.where(self._only_grows, signed.clip(min=0), np.abs(signed))
         healthy = np.abs(self._healthy @ through.T) / np.sqrt(precision.clip(min=1e-30))
         tails = np.quantile(healthy, 1 - _TAIL, axis=0).clip(min=1.0)
         scores *= [each.odds for each in self._suspects]

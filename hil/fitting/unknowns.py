@@ -60,6 +60,7 @@ def trained_ranges(model: Model) -> list[Unknown]:
     ranges, step, listed = robot.uncertainty, float(mj.opt.timestep), []
     touches = bool(floor_pairs(mj))  # then the floor's give passes for a wrong zero, or a heavy foot
     zero_error, mass_error = (0.015, 0.01 * mj.body_mass.sum()) if touches else (5e-4, 0.0)  # rad, kg
+    torque_error = 1.5e-3 if touches else 5e-4  # of a motor's limit; a foot's slip passes for friction
     for name in robot.actuated:
         listed += [
             Unknown("motor_strength", name, *ranges.motor_strength, 0.015),
@@ -67,7 +68,7 @@ def trained_ranges(model: Model) -> list[Unknown]:
         ]
     for (name, joint), dof in zip(robot.joints.items(), model.dof_index, strict=True):
         dry, motor = mj.dof_frictionloss[dof], robot.actuators.get(name)
-        error = 0.1 * dry + (5e-4 * motor.torque_limit if motor else 1e-3 * mj.dof_M0[dof])
+        error = 0.1 * dry + (torque_error * motor.torque_limit if motor else 1e-3 * mj.dof_M0[dof])
         listed += [
             Unknown("friction", name, ranges.friction[0] * dry, ranges.friction[1] * dry, error),
             Unknown("encoder_offset", name, *ranges.encoder_offset, max(joint.noise, zero_error), -np.inf),
