@@ -12,10 +12,11 @@ from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge
 from hil.ranking import Values
 
 _SPAN = 0.5  # s; over one tick, the orientation's noise would drown its change
+_SHORT_SPAN = 0.1  # for a robot that fell at once
 _FEWEST_SPANS = 2
 _MOVING = 4.0  # times the noise
 _AGREE = 0.8  # correlation
-_SMALLEST_SCALING = 0.08
+_SMALLEST_SCALING = {_SPAN: 0.08, _SHORT_SPAN: 0.25}
 _SAMPLING_ERROR = 0.02  # of the scale, since a gyro's samples miss what happens between them
 
 
@@ -40,13 +41,15 @@ def check_imu(
 ) -> tuple[list[Cause], list[Gauge], list[RecordedEpisode]]:
     """Also gives the episodes as a sound IMU would have read them."""
     causes, gauges, episodes = [], [], list(episodes)
+    lasted = sum(len(each.command) // _ticks(_SPAN, robot) for each in episodes) >= _FEWEST_SPANS
+    span = _SPAN if lasted else _SHORT_SPAN
     for orientation, gyro in imu_pairs(robot):
-        turned, summed = _spans(episodes, orientation, gyro, robot)
+        turned, summed = _spans(episodes, orientation, gyro, robot, span)
         if len(turned) < _FEWEST_SPANS or turned.std() < _MOVING * robot.sensors[orientation].noise + 1e-4:
             continue
         agreement = _correlation(turned, summed)
         rolled = [_changed(each, orientation, np.roll(each.sensors[orientation], 1, 1)) for each in episodes]
-        turned_if_rolled = _spans(rolled, orientation, gyro, robot)[0]
+        turned_if_rolled = _spans(rolled, orientation, gyro, robot, span)[0]
         if (better := _correlation(turned_if_rolled, summed)) > max(_AGREE, abs(agreement)):
             evidence = (
                 f"Read so, {orientation} correlates {better:.2f} with {gyro}, and otherwise {agreement:.2f}."
@@ -62,19 +65,19 @@ def check_imu(
             continue
         scale = float(np.sign(agreement) * np.linalg.norm(summed) / np.linalg.norm(turned))
         reach = CONFIDENCE * abs(scale) * np.hypot(np.sqrt((1 - agreement**2) / len(turned)), _SAMPLING_ERROR)
-        evidence = f"Summed over {_SPAN:g} s, {gyro} gives {scale:.3g} times the turn of {orientation}."
+        evidence = f"Summed over {span:g} s, {gyro} gives {scale:.3g} times the turn of {orientation}."
         reading = Cause("gyro_scale", scale, evidence=evidence, low=scale - reach, high=scale + reach)
-        gauges.append(Gauge(reading, (1, 1), _SMALLEST_SCALING, less_is_harmless=False))
+        gauges.append(Gauge(reading, (1, 1), _SMALLEST_SCALING[span], less_is_harmless=False))
         if gauges[-1].exceeds(None):
             episodes = [_changed(each, gyro, each.sensors[gyro] / scale) for each in episodes]
     return causes, gauges, episodes
 
 
 def _spans(
-    episodes: Sequence[RecordedEpisode], orientation: str, gyro: str, robot: RobotSpec
+    episodes: Sequence[RecordedEpisode], orientation: str, gyro: str, robot: RobotSpec, span: float
 ) -> tuple[Values, Values]:
     """How far the robot turned in each span, by either sensor."""
-    ticks, spans = max(1, round(_SPAN * robot.rate)), [np.zeros((0, 6))]
+    ticks, spans = _ticks(span, robot), [np.zeros((0, 6))]
     for episode in episodes:
         if whole := len(episode.command) // ticks * ticks:
             rate = episode.sensors[gyro]
@@ -83,6 +86,10 @@ def _spans(
             spans.append(both[:whole].reshape(-1, ticks, 6).sum(1))
     turned, summed = np.hsplit(np.concatenate(spans), 2)
     return turned, summed
+
+
+def _ticks(span: float, robot: RobotSpec) -> int:
+    return max(1, round(span * robot.rate))
 
 
 def _correlation(a: Values, b: Values) -> float:

@@ -118,6 +118,17 @@ def test_a_wrong_imu_is_named_and_undone(swaying, tmp_path):
     np.testing.assert_allclose(mended.sensors["orientation"], sound[0].sensors["orientation"], atol=1e-5)
 
 
+@pytest.mark.parametrize("faults", [(), ("imu_order=xyzw",), ("gyro_scale=57.3",)])
+def test_a_wrong_imu_is_named_on_a_robot_that_tips_over_at_once(swaying, tmp_path, faults):
+    scene = swaying[0]
+    home = np.array([joint.home for joint in scene.robot.joints.values()])
+    fold = np.array([0, 1, -2, 0, -1, 1] * 2) * 0.02
+    toy = toy_bundle(scene.robot, offset=home, slope=fold, steps=30, scene=scene)
+    causes, gauges, _ = check_imu(recorded(toy, tmp_path, *faults).episodes, scene.robot)
+    named = [*causes, *(each.reading for each in gauges if each.exceeds(None))]
+    assert gauges and [each.kind for each in named] == [parse_fault(each).kind for each in faults]
+
+
 def test_swapped_joints_of_a_floating_robot_are_named_from_two_seconds(swaying, tmp_path):
     scene, toy = swaying
     episodes = recorded(toy, tmp_path, "joint_swap=front_left_calf,rear_right_calf").episodes
@@ -139,6 +150,15 @@ def test_robots_within_the_ranges_raise_few_alarms_and_one_beyond_them_is_found(
     weak[place] = -0.2 / unknowns.scale[place]
     (found,) = faults(weak)
     assert (found.suspect.part, found.size) == ("front_right_calf", pytest.approx(-0.2, abs=0.03))
+
+
+@pytest.mark.parametrize(("spreads", "kinds"), [(-6, []), (6, ["motor_lag"])])
+def test_a_lag_below_zero_is_never_named(swaying, spreads, kinds):
+    unknowns = Unknowns(Model(swaying[0]))
+    seen, precision = np.zeros(len(unknowns.all)), 100 * np.eye(len(unknowns.all))
+    seen[unknowns.places["motor_lag"][2]] = spreads
+    inquest = Inquest(unknowns, Information(precision, precision @ seen), Belief.of_training(unknowns))
+    assert [each.suspect.kind for each in inquest.faults] == kinds
 
 
 @pytest.mark.parametrize("fault", ["joint_sign=pole", "delay=0.06", "friction:cart=2"])

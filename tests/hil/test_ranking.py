@@ -1,6 +1,10 @@
 import numpy as np
 
+from hil.coverage import rank_among
 from hil.ranking import rank
+from hil.statistics import GENERAL
+from sim_train.baseline import Baseline
+from sim_train.losses import Measures
 
 FLOORS = np.full(12, 1e-9)
 
@@ -23,6 +27,16 @@ def test_false_alarms_stay_near_two_percent_over_many_statistics():
 def test_a_long_tail_in_one_statistic_does_not_hide_a_shift_in_another():
     robot = np.eye(12)[0] + 9 * np.eye(12)[5]
     assert rank(robot, robots(np.random.default_rng(1), 200), FLOORS).outside.nonzero()[0].tolist() == [5]
+
+
+def test_a_robot_that_touches_a_floor_is_allowed_a_little_more():
+    baseline = Baseline({"return": np.random.default_rng(3).normal(0, 1, (200, 1))}, {}, (0, 1), 1)
+
+    def drifts(value, touches):
+        rig = Measures({"return": np.array([value])}, {}, (0, 1))
+        return rank_among({"return": GENERAL["return"]}, rig, baseline, touches=touches)[0]["return"].outside
+
+    assert drifts(3.2, touches=False) and not drifts(3.2, touches=True) and drifts(6, touches=True)
 
 
 def test_a_statistic_that_is_not_a_number_never_passes():
