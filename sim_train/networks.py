@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import torch
 from torch import Tensor, nn
@@ -89,17 +89,20 @@ class Mlp(nn.Module):
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
-    """Load every tensor or none. Hidden layers take the stored widths, which pruning may have cut."""
-    missing = [name for name in module.state_dict() if name not in weights]
-    if missing:
-        raise InputError(f"{source} lacks {', '.join(missing)}. Use another checkpoint, or train again.")
+    """Load every tensor or none. Networks take the stored hidden layers, which pruning may have cut."""
     for prefix, network in module.named_modules():
         if isinstance(network, Mlp):
             layers = network.linears
             stem = f"{prefix}.layers".lstrip(".")
-            hidden = [len(weights[f"{stem}.{index}.bias"]) for index in range(len(layers) - 1)]
-            if hidden != network.hidden:
-                network.layers = Mlp(layers[0].in_features, hidden, layers[-1].out_features).layers
+            names = takewhile(
+                weights.__contains__, (f"{stem}.{index}.weight" for index in range(len(layers)))
+            )
+            stored = [len(weights[name]) for name in names]
+            if stored[-1:] == [layers[-1].out_features] and stored[:-1] != network.hidden:
+                network.layers = Mlp(layers[0].in_features, stored[:-1], stored[-1]).layers
+    missing = [name for name in module.state_dict() if name not in weights]
+    if missing:
+        raise InputError(f"{source} lacks {', '.join(missing)}. Use another checkpoint, or train again.")
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:

@@ -29,10 +29,11 @@ class CpuEngine:
             )
             addresses = {name: each.ctypes.data for name, each in (self.inputs | self.outputs).items()}
             binding = _bind(self._session, "cpu", addresses)
+            options = require_onnxruntime().RunOptions()  # or each call makes its own
             try:  # the public wrapper's checks are 5% of a tick
-                self.run = partial(self._session._sess.run_with_iobinding, binding._iobinding, None)
+                self.run = partial(self._session._sess.run_with_iobinding, binding._iobinding, options)
             except AttributeError:
-                self.run = partial(self._session.run_with_iobinding, binding)
+                self.run = partial(self._session.run_with_iobinding, binding, options)
             self.run()
 
 

@@ -13,7 +13,7 @@ from sim_train.evaluate import Evaluation, evaluate
 from sim_train.learning.learner import Learner
 from sim_train.learning.rollout import Collector
 from sim_train.networks import Mlp
-from sim_train.pruning.units import cut, distil
+from sim_train.pruning.units import Cap, cut, distil
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 
@@ -48,9 +48,9 @@ class Recovery:
         self._width = original.policy.observe.width
         self._generator = torch.Generator().manual_seed(stream(seed, "distil"))
         self._visited = self._visit(self._original, "original")
-        self._distilled: dict[int, tuple[Agent, Tensor]] = {}
+        self._distilled: dict[Cap, tuple[Agent, Tensor]] = {}
 
-    def distilled(self, cap: int) -> Agent:
+    def distilled(self, cap: Cap) -> Agent:
         """With only its actor cut."""
         if cap not in self._distilled:
             agent, teacher = self._original.copy(), self._original.policy.network
@@ -62,11 +62,11 @@ class Recovery:
             self._distilled[cap] = agent, both
         return self._distilled[cap][0]
 
-    def recovered(self, cap: int, critic_cap: int) -> Recovered:
+    def recovered(self, cap: Cap, critic_cap: int) -> Recovered:
         original, distilled = self._original, self.distilled(cap).copy()
         if self._settings.has_critic and critic_cap < max(original.critic.network.hidden):
             visited = self._distilled[cap][1]
-            cut(distilled.critic.network, critic_cap, visited)
+            cut(distilled.critic.network, Cap(critic_cap), visited)
             self._distil(distilled.critic.network, original.critic.network, visited)
         tuned = distilled.copy()
         ratio = self._fine_tune(tuned)

@@ -1,4 +1,4 @@
-"""Finding how narrow the networks can be: start at a promising width, and back off until the results hold."""
+"""Finding how small the networks can be: start at a promising size, and back off until the results hold."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
@@ -14,14 +14,13 @@ from sim_train.progress import Progress
 from sim_train.pruning.cost import Onboard, microseconds
 from sim_train.pruning.goal import Goal
 from sim_train.pruning.recovery import VALUE_LOSS_SLACK, Recovered, Recovery
-from sim_train.pruning.units import capped, cut
+from sim_train.pruning.units import Cap, cut, ladder
 from sim_train.scene import Pushes
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 
 ACCEPTANCE_EPISODES = 512
 LIGHT_PUSH = 0.05  # rad/s or m/s
-_CAPS = sorted(base << power for base in (2, 3) for power in range(12))  # units in a layer: 2, 3, 4, 6, 8...
 _BEFORE_FINE_TUNING = 2.0  # times the tolerance, since fine-tuning wins some of it back
 _MONITOR_SLACK = 1.2  # of the original's interval score
 _GUARD_SLACK = 0.85  # of the share of crashes that the original's guard warns of
@@ -42,10 +41,9 @@ class Search:
     def __init__(self, original: Onboard, goal: Goal, seed: int, progress: Progress) -> None:
         self._original, self._goal, self._seed, self._progress = original, goal, seed, progress
         self._actor = original.agent.policy.network
-        widest = max(*self._actor.hidden, *original.monitor.critic.network.hidden)
-        self._caps = [cap for cap in _CAPS if cap < widest]
+        *self._caps, self._whole = ladder(self._actor, original.monitor.critic.network)
         self._recovery = Recovery(original.agent, seed)
-        self._screened: dict[int, str | None] = {}
+        self._screened: dict[Cap, str | None] = {}
         self._critic_cap = _LEAST_CRITIC  # only ever grows
         self.rejected: list[str] = []
 
@@ -64,11 +62,11 @@ class Search:
         return self._recovery.tuning_results(self._original.agent)
 
     def _widest_within_target(self) -> int:
-        def misses(cap: int) -> bool:
+        def misses(cap: Cap) -> bool:
             shaped = Onboard(self._original.agent.copy(), self._original.monitor.copy())
             for network in (shaped.agent.policy.network, shaped.monitor.critic.network):
                 outputs = network.linears[-1].out_features
-                network.layers = Mlp(len(network.normaliser.mean), capped(network, cap), outputs).layers
+                network.layers = Mlp(len(network.normaliser.mean), cap.of(network), outputs).layers
             tick_us = microseconds([shaped.tick()])[0] * _TIMING_MARGIN if self._goal.latency else 0.0
             return self._goal.shortfall(shaped.size / self._original.size, tick_us) is not None
 
@@ -79,7 +77,7 @@ class Search:
     def _narrowest_that_promises(self) -> int:
         return max(0, min(bisect_left(self._caps, True, key=self._promises), len(self._caps) - 1))
 
-    def _promises(self, cap: int) -> bool:
+    def _promises(self, cap: Cap) -> bool:
         """Judged after distillation alone, which is cheap, and on the tuning seeds."""
         if cap not in self._screened:
             self._progress("Distilling", None, f"actor {self._named(cap)}")
@@ -89,9 +87,9 @@ class Search:
                 self._reject(cap, f"after distillation, {objection}")
         return self._screened[cap] is None
 
-    def _recover(self, cap: int) -> Recovered | None:
+    def _recover(self, cap: Cap) -> Recovered | None:
         """Widens the critic until its loss recovers. None if it does not even when whole."""
-        self._critic_cap = max(self._critic_cap, 2 * cap)
+        self._critic_cap = max(self._critic_cap, 2 * cap.width)
         while True:
             self._progress("Fine-tuning", None, f"actor {self._named(cap)}")
             recovered = self._recovery.recovered(cap, self._critic_cap)
@@ -103,12 +101,11 @@ class Search:
                 return None
             self._critic_cap *= 2
 
-    def _judge(self, cap: int, recovered: Recovered) -> Accepted | None:
+    def _judge(self, cap: Cap, recovered: Recovered) -> Accepted | None:
         """On episodes with pushes that nothing was tuned on, and that judged no earlier candidate."""
+        seed = stream(self._seed, f"accept {cap.width}" + (" deep" if cap.deep else ""))
         before, after = (
-            evaluate(
-                _pushed(Subject.of_agent(agent)), ACCEPTANCE_EPISODES, stream(self._seed, f"accept {cap}")
-            )
+            evaluate(_pushed(Subject.of_agent(agent)), ACCEPTANCE_EPISODES, seed)
             for agent in (self._original.agent, recovered.agent)
         )
         if objection := self._goal.objection(before, after):
@@ -118,31 +115,34 @@ class Search:
         monitor, ratio = self._prune_monitor(recovered.agent, cap)
         return Accepted(Onboard(recovered.agent, monitor), recovered, before, after, ratio)
 
-    def _prune_monitor(self, agent: Agent, cap: int) -> tuple[Monitor, float]:
-        """As narrow as the actor, or wider until its interval and guard do nearly as well as before."""
+    def _prune_monitor(self, agent: Agent, cap: Cap) -> tuple[Monitor, float]:
+        """As small as the actor, or larger until its interval and guard do nearly as well as before."""
         whole = self._original.monitor.copy()
         episodes = MonitorFit(whole, Subject.of_agent(agent), agent.setup.train, self._seed)
         episodes.calibrate(whole.critic)
         original_score = max(episodes.held_out(whole.critic).score, 1e-9)
-        while True:
+        sizes = {
+            str(each.of(whole.critic.network)): each for each in (*self._caps, self._whole) if each >= cap
+        }
+        for size in sizes.values():
             monitor = self._original.monitor.copy()
-            cut(monitor.critic.network, cap, episodes.inputs)
+            cut(monitor.critic.network, size, episodes.inputs)
             episodes.fit(monitor.critic)
             ratio = episodes.held_out(monitor.critic).score / original_score
             warned = float(monitor.critic.warned)
             guards = warned < 0 or warned >= _GUARD_SLACK * whole.critic.warned
-            if (ratio <= _MONITOR_SLACK and guards) or cap >= max(whole.critic.network.hidden):
-                return monitor, ratio
+            if (ratio <= _MONITOR_SLACK and guards) or size == self._whole:
+                break
             layers = named(monitor.critic.network.hidden)
             why = f"interval score stayed at {ratio:.0%}" if guards else f"guard warned of only {warned:.0%}"
             self.rejected.append(f"monitor {layers}: its {why}")
-            cap = _CAPS[_CAPS.index(cap) + 1]
+        return monitor, ratio
 
-    def _reject(self, cap: int, reason: str) -> None:
+    def _reject(self, cap: Cap, reason: str) -> None:
         self.rejected.append(f"actor {self._named(cap)}: {reason}")
 
-    def _named(self, cap: int) -> str:
-        return named(capped(self._actor, cap))
+    def _named(self, cap: Cap) -> str:
+        return named(cap.of(self._actor))
 
 
 def _pushed(subject: Subject) -> Subject:

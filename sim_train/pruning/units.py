@@ -1,5 +1,7 @@
 """Removing whole hidden units, so that the matrices shrink. Zeroed weights would buy no speed."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -8,26 +10,42 @@ from sim_train.threads import torch_threads
 
 _RIDGE = 1e-6
 _CUT_SAMPLES = 20_000
+_WIDTHS = sorted(base << power for base in (2, 3) for power in range(12))  # 2, 3, 4, 6, 8, 12...
 
 
-def capped(network: Mlp, cap: int) -> list[int]:
-    """Equal layers do the most with their weights, so the widest lose most."""
-    return [min(width, cap) for width in network.hidden]
+class Cap(NamedTuple):
+    """The most that a network keeps. Equal layers do the most with their weights, so the widest lose most."""
+
+    width: int
+    deep: bool = True  # otherwise only the first and the last hidden layer stay
+
+    def of(self, network: Mlp) -> list[int]:
+        widths = [min(width, self.width) for width in network.hidden]
+        return widths if self.deep else widths[:1] + widths[1:][-1:]
+
+
+def ladder(*networks: Mlp) -> list[Cap]:
+    """Each cap that gives other networks than the one before, from the smallest to one that cuts nothing."""
+    caps: dict[str, Cap] = {}
+    for cap in (Cap(width, deep) for width in _WIDTHS for deep in (False, True)):
+        caps.setdefault(str([cap.of(each) for each in networks]), cap)
+    return list(caps.values())
 
 
 @torch.no_grad()
-def cut(network: Mlp, cap: int, inputs: Tensor) -> None:
-    """Keep in each layer the `cap` units that best explain what the next layer receives on `inputs`.
+def cut(network: Mlp, cap: Cap, inputs: Tensor) -> None:
+    """Keep in each layer the units that best explain what the next layer that stays receives on `inputs`.
 
-    The next layer is refitted by least squares, which hands a removed unit's work to those that resemble it.
+    That layer is refitted by least squares, which hands a removed unit's work to those that resemble it.
     """
-    layers, widths = network.linears, capped(network, cap)
-    original = kept = network.normaliser(inputs[:: max(1, len(inputs) // _CUT_SAMPLES)])
-    weight, bias = layers[0].weight, layers[0].bias
+    (first, *later), widths = network.linears, cap.of(network)
+    kept = network.normaliser(inputs[:: max(1, len(inputs) // _CUT_SAMPLES)])
+    received = [first(kept)]
+    for layer in later:
+        received.append(layer(network.activate(received[-1])))
+    weight, bias = first.weight, first.bias
     smaller = []
-    for layer, following, width in zip(layers[:-1], layers[1:], widths, strict=True):
-        original = network.activate(layer(original))
-        wanted = following(original).double()
+    for wanted, width in zip(map(Tensor.double, received[-len(widths) :]), widths, strict=True):
         units = network.activate(kept @ weight.T + bias)
         centred = (units - units.mean(0)).double()
         covariance, cross = (

@@ -12,7 +12,7 @@ from sim_train.pruning import cost, recovery, search
 from sim_train.pruning.cost import Onboard
 from sim_train.pruning.goal import Goal
 from sim_train.pruning.pruned_run import prune
-from sim_train.pruning.units import cut
+from sim_train.pruning.units import Cap, cut
 from sim_train.run import Run
 from sim_train.seeds import seeded
 from sim_train.subject import Subject
@@ -59,6 +59,7 @@ def needs(monkeypatch):
         judged(search, to_be_accepted)
         monkeypatch.setattr(search, "VALUE_LOSS_SLACK", 1e9)
         monkeypatch.setattr(search, "_MONITOR_SLACK", 1e9)
+        monkeypatch.setattr(search, "_GUARD_SLACK", 0.0)
         return seeds
 
     return set_widths
@@ -71,7 +72,7 @@ def test_cutting_duplicate_units_changes_nothing():
         half = layer.out_features // 2
         layer.weight.data[half:] = layer.weight.data[:half]
     before = network(inputs)
-    cut(network, 6, inputs)
+    cut(network, Cap(6), inputs)
     assert [tuple(layer.weight.shape) for layer in network.linears] == [(6, 5), (6, 6), (2, 6)]
     torch.testing.assert_close(network(inputs), before, atol=1e-2, rtol=0)
 
@@ -85,6 +86,27 @@ def test_the_search_finds_the_narrowest_and_backs_off_on_fresh_seeds(quick_run, 
     tuning, accepting = ({seed for module, seed in seeds if module is each} for each in (recovery, search))
     assert len(accepting) == 2 and not tuning & accepting
     assert snapshot(quick_run) == before
+
+
+def test_a_layer_that_only_passes_its_input_on_is_dropped_at_no_cost():
+    with seeded(0):
+        network, inputs = Mlp(5, [8, 8, 8], 2), torch.randn(2000, 5)
+    middle, following = network.linears[1:3]
+    middle.weight.data, middle.bias.data = torch.eye(8), torch.full((8,), 20.0)  # where SiLU is straight
+    following.bias.data -= 20 * following.weight.data.sum(1)
+    before = network(inputs)
+    cut(network, Cap(8, deep=False), inputs)
+    assert network.hidden == [8, 8]
+    torch.testing.assert_close(network(inputs), before, atol=1e-2, rtol=0)
+
+
+def test_a_deep_run_loses_a_layer_and_still_opens(tmp_path, needs):
+    train(load_task("cartpole", [*QUICK, "actor=[8,8,8]", "monitor=[8,8,8]", "steps=1024"]), tmp_path / "run")
+    needs(4, 6)
+    result = prune(tmp_path / "run", tmp_path / "pruned")
+    assert [each.partition(":")[0] for each in result.rejected[-2:]] == ["actor 4-4", "actor 4-4-4"]
+    pruned = onboard(tmp_path / "pruned")
+    assert pruned.agent.policy.network.hidden == pruned.monitor.critic.network.hidden == [6, 6]
 
 
 def test_a_target_takes_the_widest_network_that_meets_it(quick_run, tmp_path, needs):
