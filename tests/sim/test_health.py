@@ -18,7 +18,7 @@ SIGNS = {
     "losses_resonate": {"loss/policy": WAVE, "loss/value": WAVE},
     "policy_gave_up": {"policy/std": 0.1, "rollout/reward": 1 / (1 + TIME), "eval/success_rate": 0},
     "value_collapse": {"critic/value_spread": 0.01},
-    "gradient_blow_up": {"gradient/policy": 1 + 50 * (TIME == 40)},
+    "gradient_blow_up": {"gradient/policy": 1 + 50 * (TIME == 40), "policy/kl": 1 + 500 * (TIME == 40)},
 }
 
 
@@ -31,7 +31,12 @@ def test_a_critic_with_a_small_error_is_allowed_more(size, ratio):
 def log(factors=None, scale=1.0, seed=0):
     """A noisy healthy training, with some curves multiplied. `scale` is the rewards'."""
     rng, centres = np.random.default_rng(seed), (EDGES[1:] + EDGES[:-1]) / 2
-    levels = {"loss/policy": -0.01, "loss/value": scale, "rollout/reward": scale * (1 + TIME)}
+    levels = {
+        "loss/policy": -0.01,
+        "policy/kl": 0.02,
+        "loss/value": scale,
+        "rollout/reward": scale * (1 + TIME),
+    }
     levels |= {"gradient/policy": 1, "gradient/value": scale, "policy/std": 0.4, "eval/success_rate": 0.7}
     levels |= {"critic/held_out_error": 0.06, "critic/training_error": 0.05, "critic/value_spread": 0.9}
     curves = {
@@ -54,6 +59,11 @@ def kinds(rows):
 @pytest.mark.parametrize("kind", PATHOLOGIES)
 def test_each_sign_gives_its_own_finding_at_any_reward_scale(kind, scale):
     assert kinds(log(SIGNS[kind], scale)) == [kind]
+
+
+def test_a_high_gradient_that_leaves_the_policy_in_place_counts_only_if_it_lasts():
+    assert kinds(log({"gradient/policy": 1 + 50 * (TIME == 40)})) == []
+    assert kinds(log({"gradient/policy": 1 + 50 * (TIME > 100)})) == ["gradient_blow_up"]
 
 
 def test_noise_alone_gives_no_finding():
