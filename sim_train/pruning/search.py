@@ -70,7 +70,11 @@ class Search:
             tick_us = microseconds([shaped.tick()])[0] * _TIMING_MARGIN if self._goal.latency else 0.0
             return self._goal.shortfall(shaped.size / self._original.size, tick_us) is not None
 
-        widest = bisect_left(self._caps, True, key=misses) - 1
+        widest = -1
+        for deep in (False, True):  # apart, since a wider and shallower network may be the faster
+            places = [place for place, cap in enumerate(self._caps) if cap.deep == deep]
+            met = bisect_left(places, True, key=lambda place: misses(self._caps[place]))
+            widest = max([widest, *places[:met]])
         # Where the target is out of reach, the best that can be done is the smallest that works.
         return widest if widest >= 0 else self._narrowest_that_promises()
 
