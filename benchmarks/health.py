@@ -15,7 +15,8 @@ BALANCE = (  # a cart-pole that starts upright, and so learns in seconds
     "minibatches=2",
 )
 SMALL = ("actor=[32,32]", "critic=[32,32]")
-BRIEF = (*BALANCE, *SMALL, "robots=64", "steps=80000")
+# Both are long enough for a healthy training to succeed, or no remedy could show.
+BRIEF, SWING_UP = (*BALANCE, *SMALL, "robots=64", "steps=250000"), (*SMALL, "robots=256", "steps=400000")
 REUSED = (*BALANCE, "minibatches=1", "epochs=30", "actor=[16]")  # each small rollout, many times over
 NOISY = ("median_filter=none", "robot.uncertainty.sensor_noise=[3,3]", "discount=0.9", "gae_lambda=0.8")
 CAUSES = {  # a finding's kind, and after a comma which way it is provoked
@@ -28,11 +29,9 @@ CAUSES = {  # a finding's kind, and after a comma which way it is provoked
         "cartpole",
         (*REUSED, "robots=4", "steps=5120", "learning_rate=2e-3", "gae_lambda=1", "final_vf_coef=1"),
     ),
-    "value_collapse": Trial("cartpole", (*BRIEF, "critic=[1,1]", "learning_rate=0.03")),
+    "value_collapse": Trial("cartpole", (*SWING_UP, "critic=[1,1,1,1,1,1]")),
     "gradient_blow_up": Trial("cartpole", (*BRIEF, "learning_rate=0.2", "kl_limit=1e9")),
-    "policy_gave_up": Trial(
-        "cartpole", (*SMALL, "steps=400000", "robots=256", "entropy_bonus=0", "initial_std=0.05")
-    ),
+    "policy_gave_up": Trial("cartpole", (*SWING_UP, "entropy_bonus=0", "initial_std=0.01")),
     "losses_resonate": Trial(  # one robot's rollouts go round the parts of its episode
         "cartpole",
         (

@@ -12,6 +12,7 @@ from sim_train.learning.settings import TrainSettings
 
 LEAST_UPDATES = 8  # in a stretch
 _STRETCHES = 10
+_NARROW = 16  # units: a layer with fewer is cause enough for a collapse
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def _exploring(settings: TrainSettings) -> dict[str, object]:
 def _larger_critic(settings: TrainSettings) -> dict[str, object]:
     width = min(max(64, 2 * max(settings.critic)), 4096)
     own = {"adapter_rank": 0} if settings.adapter_rank else {}
-    return _slower(settings) | own | {"critic": f"[{width},{width}]"}
+    rate = {} if min(settings.critic) < _NARROW else _slower(settings)  # which slows the actor too
+    return rate | own | {"critic": f"[{width},{width}]"}
 
 
 def _limited(settings: TrainSettings) -> dict[str, object]:

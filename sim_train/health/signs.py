@@ -14,7 +14,7 @@ _OVERFIT_WHILE_SMALL = 4.0  # a good critic of a changing policy reaches 3.5
 _STILL_FALLING = 0.6  # of the held-out error over the three stretches before
 _COLLAPSED = 0.3  # the values' spread, over the returns'
 _JUMP = 10.0  # times the usual gradient
-_THROWN = 3.0  # KL of one update; a healthy arm reaches 0.9
+_THROWN = 10.0  # KL of one update; a healthy arm reaches 3
 NO_NOISE = 0.15  # of an action of 1
 _FLAT = 0.03  # of the reward
 _RHYTHM = 0.3  # of a loss's variance, at one period
@@ -74,10 +74,10 @@ def value_collapse(rest: Curves, recent: Curves) -> str | None:
 def gradient_blow_up(rest: Curves, recent: Curves) -> str | None:
     # One fall is enough to jolt a gradient, and clipping absorbs that. It has to stay high, or do harm.
     thrown = recent["policy/kl"].max() > _THROWN
-    for name, norm in (
-        ("policy", recent["gradient/policy"].max() if thrown else recent.typical("gradient/policy")),
-        ("value", recent.typical("gradient/value")),
-    ):
+    if not thrown and recent["steps"][0] < rest["steps"][0]:  # an untrained critic's is high, and then falls
+        return None
+    for name in ("policy", "value"):
+        norm = recent[f"gradient/{name}"].max() if thrown else recent.typical(f"gradient/{name}")
         if norm > _JUMP * (usual := rest.typical(f"gradient/{name}")):
             return f"The {name} gradient's norm jumped to {norm:.3g}, from a usual {usual:.3g}."
     return None

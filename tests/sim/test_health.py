@@ -18,7 +18,7 @@ SIGNS = {
     "losses_resonate": {"loss/policy": WAVE, "loss/value": WAVE},
     "policy_gave_up": {"policy/std": 0.1, "rollout/reward": 1 / (1 + TIME), "eval/success_rate": 0},
     "value_collapse": {"critic/value_spread": 0.01},
-    "gradient_blow_up": {"gradient/policy": 1 + 50 * (TIME == 40), "policy/kl": 1 + 500 * (TIME == 40)},
+    "gradient_blow_up": {"gradient/policy": 1 + 50 * (TIME == 40), "policy/kl": 1 + 5000 * (TIME == 40)},
 }
 
 
@@ -66,6 +66,15 @@ def test_a_high_gradient_that_leaves_the_policy_in_place_counts_only_if_it_lasts
     assert kinds(log({"gradient/policy": 1 + 50 * (TIME > 100)})) == ["gradient_blow_up"]
 
 
+def test_an_untrained_critic_may_start_with_a_high_gradient():
+    assert kinds(log({"gradient/value": 1 + 50 * (TIME < 10)})) == []
+
+
+def test_a_wide_critic_that_collapses_is_also_given_a_lower_rate():
+    (finding,) = examine(log(SIGNS["value_collapse"]), TrainSettings(learning_rate=0.003))
+    assert finding.settings == ["learning_rate=0.001", "critic=[128,128]"]
+
+
 def test_noise_alone_gives_no_finding():
     assert not any(kinds(log(seed=seed)[:length]) for seed in range(10) for length in (3, 16, 40, 120))
 
@@ -110,7 +119,7 @@ def test_a_real_collapse_is_warned_of_once_named_and_drawn(cli, tmp_path):
     assert any("values collapsed" in each for each in trained.json["warnings"])
     result = cli("diagnose", tmp_path, "--json")
     (finding,) = (each for each in result.json["findings"] if each["kind"] == "value_collapse")
-    assert result.code == 0 and finding["remedy"].endswith("--set 'critic=[64,64]'")
+    assert result.code == 0 and finding["remedy"] == "--set 'critic=[64,64]'"
     page = html.unescape((tmp_path / "report.html").read_text())
     titles = ("Policy loss", "Value loss", "Gradient norms", "Entropy", "KL", "Advantages", "Success rate")
     assert all(text in page for text in (finding["evidence"], finding["remedy"], "Critic error", *titles))
