@@ -11,8 +11,12 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip_range: Tensor | floa
 
 
 def likelihood_loss(log_ratio: Tensor, advantage: Tensor, clip_range: Tensor | float) -> Tensor:
-    """The plain policy gradient. It holds only for the policy that acted, so it takes one pass."""
-    return -log_ratio * advantage
+    """The plain policy gradient, for one pass.
+
+    The ratio keeps it unbiased once the first minibatch has moved the policy. With the log-probability
+    in its place, a bad action pushes harder the further the policy has left it, and training runs away.
+    """
+    return -log_ratio.exp() * advantage
 
 
 OBJECTIVES = {"ppo": clipped_loss, "a2c": likelihood_loss, "reinforce": likelihood_loss}

@@ -42,7 +42,8 @@ def test_only_ppo_stops_pushing_past_its_clip():
         log_ratio = torch.tensor([0.0, 0.5], requires_grad=True)
         objective(log_ratio, torch.ones(2), 0.2).sum().backward()
         slopes[name] = log_ratio.grad.tolist()
-    assert slopes == {"ppo": [-1, 0], "a2c": [-1, -1], "reinforce": [-1, -1]}
+    weighted = pytest.approx([-1, -math.exp(0.5)])
+    assert slopes == {"ppo": [-1, 0], "a2c": weighted, "reinforce": weighted}
 
 
 @pytest.mark.parametrize(
