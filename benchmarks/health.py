@@ -1,10 +1,11 @@
 """Whether `diagnose` names trainings that were set up to go wrong, treats them, and spares healthy ones."""
 
+import operator
 from dataclasses import replace
 from typing import Any
 
 from harness import Benchmark
-from trials import Trial, repeat, trial_parser
+from trials import Trial, paired, repeat, trial_parser
 
 BALANCE = (  # a cart-pole that starts upright, and so learns in seconds
     "robot.joints.pole.home=0",
@@ -40,6 +41,7 @@ CAUSES = {  # a finding's kind, and after a comma which way it is provoked
         ),
     ),
 }
+RESTRAINED = ("critic_dropout=0.3", "vf_coef=0.2", "final_vf_coef=0.2", "value_loss=huber")
 
 
 def provoke(benchmark: Benchmark, name: str) -> dict[str, Any]:
@@ -47,11 +49,24 @@ def provoke(benchmark: Benchmark, name: str) -> dict[str, Any]:
     sick = repeat(benchmark, {"sick": cause}, seeds)["sick"]
     remedies = [run["findings"][kind] for run in sick["runs"] if kind in run["findings"]]
     result = {"named": len(remedies), "sick": sick}
-    if remedies:
-        treated = repeat(benchmark, {"": replace(cause, settings=(*cause.settings, *remedies[0]))}, seeds)[""]
-        still = sum(kind in run["findings"] for run in treated["runs"])
-        result |= {"remedy": remedies[0], "named_after": still, "treated": treated}
+    treatments = {"treated": remedies[0]} if remedies else {}
+    if remedies and kind == "critic_overfits":  # the usual advice, and the remedy's extra steps by themselves
+        longer = [each for each in remedies[0] if each.startswith("steps=")]
+        treatments |= {"restrained": RESTRAINED, "only longer": longer}
+    for label, settings in treatments.items():
+        runs = repeat(benchmark, {"": replace(cause, settings=(*cause.settings, *settings))}, seeds)[""]
+        still = sum(kind in run["findings"] for run in runs["runs"])
+        gain = paired(runs, sick, "return", operator.sub)
+        result[label] = {"remedy": settings, "named_after": still, "gain": gain} | runs
     return result
+
+
+def spare(benchmark: Benchmark) -> dict[str, Any]:
+    healthy = repeat(benchmark, {"": Trial("cartpole")}, benchmark.options.healthy)[""]
+    return {
+        "with_no_finding": sum(not run["findings"] for run in healthy["runs"]),
+        "with_no_warning": sum(not (run["findings"] or run["warned_of"]) for run in healthy["runs"]),
+    } | healthy
 
 
 def main() -> None:
@@ -61,10 +76,9 @@ def main() -> None:
     parser.add_argument("--healthy", type=int, default=10, help="runs with the defaults")
     benchmark = Benchmark("health", parser)
     results = {kind: provoke(benchmark, kind) for kind in benchmark.options.kinds}
-    healthy = repeat(benchmark, {"": Trial("cartpole")}, benchmark.options.healthy)[""]
-    quiet = sum(not run["findings"] for run in healthy["runs"])
-    healthy["with_no_warning"] = sum(not (run["findings"] or run["warned_of"]) for run in healthy["runs"])
-    benchmark.finish(results | {"healthy": {"with_no_finding": quiet} | healthy})
+    if benchmark.options.healthy:
+        results["healthy"] = spare(benchmark)
+    benchmark.finish(results)
 
 
 if __name__ == "__main__":

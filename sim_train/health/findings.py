@@ -8,7 +8,7 @@ from itertools import pairwise
 from sim_train.health import signs
 from sim_train.health.curves import Curves
 from sim_train.learning.log import Row
-from sim_train.learning.settings import TrainSettings
+from sim_train.learning.settings import MOST_ROBOTS, TrainSettings
 
 LEAST_UPDATES = 8  # in a stretch
 _STRETCHES = 10
@@ -55,6 +55,16 @@ def _larger_critic(settings: TrainSettings) -> dict[str, object]:
     return rate | own | {"critic": f"[{width},{width}]"}
 
 
+def _harder_to_memorise(settings: TrainSettings) -> dict[str, object]:
+    """Heavy dropout, a low `vf_coef` and Huber also end it, but by a critic too slow to teach the actor."""
+    filtered: dict[str, object] = {"median_filter": "hampel"} if settings.median_filter == "none" else {}
+    return filtered | {
+        "critic_dropout": max(settings.critic_dropout, 0.1),
+        "robots": min(4 * settings.robots, MOST_ROBOTS),
+        "steps": 4 * settings.steps,
+    }
+
+
 def _limited(settings: TrainSettings) -> dict[str, object]:
     return {"kl_limit": 0.03} if settings.kl_limit > 0.03 else {}
 
@@ -63,10 +73,7 @@ PATHOLOGIES = {
     "critic_overfits": Pathology(
         "The critic overfits",
         signs.overfitting,
-        lambda settings: (
-            {"critic_dropout": 0.3, "vf_coef": 0.2, "final_vf_coef": 0.2, "value_loss": "huber"}
-            | ({"interval_from": 0} if settings.interval_from else {})
-        ),
+        _harder_to_memorise,
         ("critic/held_out_error", "critic/training_error"),
     ),
     "losses_resonate": Pathology(

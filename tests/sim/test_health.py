@@ -75,6 +75,19 @@ def test_a_wide_critic_that_collapses_is_also_given_a_lower_rate():
     assert finding.settings == ["learning_rate=0.001", "critic=[128,128]"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ({}, ["critic_dropout=0.1"]),
+        ({"median_filter": "none"}, ["median_filter=hampel", "critic_dropout=0.1"]),
+        ({"critic_dropout": 0.2}, ["critic_dropout=0.2"]),
+    ],
+)
+def test_an_overfitted_critic_is_given_dropout_and_larger_rollouts(settings, remedy):
+    (finding,) = examine(log(SIGNS["critic_overfits"]), TrainSettings(robots=8, steps=1000, **settings))
+    assert finding.settings == [*remedy, "robots=32", "steps=4000"]
+
+
 def test_noise_alone_gives_no_finding():
     assert not any(kinds(log(seed=seed)[:length]) for seed in range(10) for length in (3, 16, 40, 120))
 
