@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from deploy.realtime import no_collections
 from deploy.robot import Robot
 from firmware_bridge.errors import RigFault
-from firmware_bridge.messages import Floats, Mode, State
+from firmware_bridge.messages import FaultCause, Floats, Mode, State
 from firmware_bridge.spec import RobotSpec
 
 QUATERNION_TOLERANCE = 0.1  # on its length
+_LOSSY = 0.01  # the share of frames lost
 
 
 class SafetyLayer:
@@ -41,9 +43,19 @@ class SafetyLayer:
         # A fault between two episodes counts too, or the next one would clear it and arm.
         if (state.fault or (self._armed and state.mode != Mode.ARMED)) and not state.fault.is_limit:
             cause = state.fault_text or "it was disarmed from elsewhere"
-            raise RigFault(f"The firmware stopped the robot ({cause}). {state.fault.advice}")
+            raise RigFault(f"The firmware stopped the robot ({cause}). {self._advice(state.fault)}")
         self.check_sensors(state)
         return state
+
+    def _advice(self, fault: FaultCause) -> str:
+        counts = Counter(self._robot.counters)
+        lost, sent = counts["lost"], counts["lost"] + counts["states"]
+        if fault == FaultCause.WATCHDOG and lost > _LOSSY * sent:
+            return (
+                f"{lost:,} of the device's {sent:,} frames never arrived whole, and a few in a row starve "
+                "the watchdog. Check the cable, and that nothing stalled the host."
+            )
+        return fault.advice
 
     def send(self, command: Floats) -> Floats:
         """Returns what was sent, which is `command` within the robot's limits."""

@@ -143,6 +143,11 @@ def test_a_delay_too_long_to_arm_is_a_rig_fault(record):
         record(bundle_on(cartpole()), "delay=0.5")
 
 
+def test_a_watchdog_starved_by_lost_frames_says_so(record):
+    with pytest.raises(RigFault, match=r"watchdog.* of the device's \d+ frames never arrived"):
+        record(bundle_on(cartpole(), steps=900), "packet_loss=0.2")
+
+
 def test_a_rate_that_is_no_whole_number_of_microseconds_keeps_its_pace(record):
     (episode,) = record(bundle_on(cartpole(rate=60), steps=30)).episodes
     np.testing.assert_allclose(np.diff(episode.device_time), 1 / 60, atol=1e-6)
