@@ -27,7 +27,7 @@ def measure(bundle_path: Path, seconds: int, unbroken: bool) -> dict[str, float]
     with TemporaryDirectory() as folder:
         path = Path(folder, "rig.mcap")
         record_on_rig(bundle, "pybullet", path, episodes=steps // script.episodes[0].steps)
-        command = [Path(sys.executable).with_name("driftgate"), "hil", "compare", bundle_path, path]
+        command = [sys.executable, "-m", "driftgate", "hil", "compare", bundle_path, path]
         judge = subprocess.Popen(
             [*command, "--out", Path(folder, "verdict")],
             stdout=sys.stderr,

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,11 +9,11 @@ import numpy as np
 from deploy.realtime import no_collections
 from deploy.robot import Robot
 from firmware_bridge.errors import RigFault
+from firmware_bridge.frame_loss import SMALLEST_LOSS, FrameLoss
 from firmware_bridge.messages import FaultCause, Floats, Mode, State
 from firmware_bridge.spec import RobotSpec
 
 QUATERNION_TOLERANCE = 0.1  # on its length
-_LOSSY = 0.01  # the share of frames lost
 
 
 class SafetyLayer:
@@ -48,12 +47,11 @@ class SafetyLayer:
         return state
 
     def _advice(self, fault: FaultCause) -> str:
-        counts = Counter(self._robot.counters)
-        lost, sent = counts["lost"], counts["lost"] + counts["states"]
-        if fault == FaultCause.WATCHDOG and lost > _LOSSY * sent:
+        loss = FrameLoss.of(self._robot.counters)
+        if fault == FaultCause.WATCHDOG and loss.lost > SMALLEST_LOSS * loss.sent:
             return (
-                f"{lost:,} of the device's {sent:,} frames never arrived whole, and a few in a row starve "
-                "the watchdog. Check the cable, and that nothing stalled the host."
+                f"{loss}, and a few in a row starve the watchdog. "
+                "Check the cable, and that nothing stalled the host."
             )
         return fault.advice
 

@@ -1,6 +1,5 @@
 """The link and its timing, which the firmware and the host measure themselves."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from deploy.preflight import DELAY_SLACK_S
 from deploy.recording import RecordedEpisode
+from firmware_bridge.frame_loss import SMALLEST_LOSS, FrameLoss
 from firmware_bridge.spec import RobotSpec
 from hil.causes.cause import Cause, Gauge, share_interval
 from hil.ranking import Values
-
-_SMALLEST_LOSS = 0.01  # of the frames
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,6 @@ class Timing:
             low, high = (low, high) if self.doubt is None else (median - self.doubt, median + self.doubt)
             reading = Cause("delay", median, evidence=evidence, low=low, high=high)
             yield Gauge(reading, (least - nominal, most - nominal), DELAY_SLACK_S)
-        counts = Counter(self.counters)
-        if sent := counts["states"] + counts["lost"]:
-            evidence = f"{counts['lost']:,} of the device's {sent:,} frames never arrived whole."
-            reading = Cause("packet_loss", evidence=evidence, **share_interval(counts["lost"], sent))
-            yield Gauge(reading, (0, 0), _SMALLEST_LOSS)
+        if (loss := FrameLoss.of(self.counters)).sent:
+            reading = Cause("packet_loss", evidence=f"{loss}.", **share_interval(loss.lost, loss.sent))
+            yield Gauge(reading, (0, 0), SMALLEST_LOSS)
