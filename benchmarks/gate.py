@@ -18,7 +18,7 @@ import numpy as np
 from harness import Benchmark
 
 from deploy.bundle import Bundle, read_bundle
-from firmware_bridge.errors import RigFault
+from firmware_bridge.errors import RigFault, Starved
 from hil.causes.cause import UNEXPLAINED
 from hil.compare import compare
 from hil.comparison import Comparison
@@ -137,6 +137,8 @@ class Trial:
                     faults=faults,
                     drawn=not self.kinds,
                 )
+            except Starved:  # as in `hil run`, the recording decides
+                pass
             except RigFault as error:
                 return Comparison.of_rig_fault("", str(error)), 0.0
             began = time.monotonic()

@@ -8,7 +8,8 @@ import numpy as np
 
 from deploy.realtime import no_collections
 from deploy.robot import Robot
-from firmware_bridge.errors import RigFault
+from deploy.topics import STARVED
+from firmware_bridge.errors import RigFault, Starved
 from firmware_bridge.frame_loss import SMALLEST_LOSS, FrameLoss
 from firmware_bridge.messages import FaultCause, Floats, Mode, State
 from firmware_bridge.spec import RobotSpec
@@ -41,19 +42,20 @@ class SafetyLayer:
         state = self._robot.read()
         # A fault between two episodes counts too, or the next one would clear it and arm.
         if (state.fault or (self._armed and state.mode != Mode.ARMED)) and not state.fault.is_limit:
-            cause = state.fault_text or "it was disarmed from elsewhere"
-            raise RigFault(f"The firmware stopped the robot ({cause}). {self._advice(state.fault)}")
+            raise self._stopped(state)
         self.check_sensors(state)
         return state
 
-    def _advice(self, fault: FaultCause) -> str:
+    def _stopped(self, state: State) -> RigFault:
+        what = f"The firmware stopped the robot ({state.fault_text or 'it was disarmed from elsewhere'})."
         loss = FrameLoss.of(self._robot.counters)
-        if fault == FaultCause.WATCHDOG and loss.lost > SMALLEST_LOSS * loss.sent:
-            return (
-                f"{loss}, and a few in a row starve the watchdog. "
-                "Check the cable, and that nothing stalled the host."
-            )
-        return fault.advice
+        if state.fault != FaultCause.WATCHDOG or loss.lost <= SMALLEST_LOSS * loss.sent:
+            return RigFault(f"{what} {state.fault.advice}")
+        self._note(STARVED, str(loss))
+        return Starved(
+            f"{what} {loss}, and a few in a row starve the watchdog. "
+            "Check the cable, and that nothing stalled the host."
+        )
 
     def send(self, command: Floats) -> Floats:
         """Returns what was sent, which is `command` within the robot's limits."""

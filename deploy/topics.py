@@ -23,6 +23,7 @@ EPISODE_END = "/episode/end"
 EVENT = "/event"
 LINK = "/link"
 RUN_END = "/run/end"
+STARVED = "starved"  # the kind of an event: lost frames tripped the watchdog
 
 End = Literal["timeout", "terminated", "limit", "guard", "stopped", "interrupted", "rig_fault", "cut_off"]
 

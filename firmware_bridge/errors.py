@@ -32,6 +32,10 @@ class Unattended(RigFault):
     """An episode failed, and only a person may allow another. Its recording can still be judged."""
 
 
+class Starved(RigFault):
+    """The device still answers, but lost frames tripped its watchdog. The recording may tell why."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
     """Word the refusal of a name: the nearest valid one first, then all of them."""
     names = list(valid)

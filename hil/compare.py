@@ -85,7 +85,7 @@ def _against_training(
     success, (low, typical, _) = findings["success"], findings["success"].band
     judged = replace(
         judged,
-        covered=not (ranking.outside.any() or judged.causes or evidence.stillborn),
+        covered=not (ranking.outside.any() or judged.causes or evidence.stopped),
         episodes=len(evidence.episodes) + len(evidence.stillborn),
         success_rate=sum(ended) / len(ended) if ended else None,
         findings=findings,
@@ -99,8 +99,10 @@ def _against_training(
     if judged.covered:
         summary = f"This robot behaves like the {simulated.robots} simulated ones, and {outcome}."
         return replace(judged, verdict="pass", summary=summary)
-    harmed = bool(evidence.stillborn) or success.rig < min(low, typical - _FEWER_SUCCESSES)
-    if ranking.outside.any():
+    harmed = evidence.stopped or success.rig < min(low, typical - _FEWER_SUCCESSES)
+    if evidence.starved:
+        summary = f"Lost frames tripped the firmware's watchdog, and until then {outcome}."
+    elif ranking.outside.any():
         worst = max(findings.values(), key=lambda each: abs(each.score))
         summary = f"This robot does not behave as the simulated ones do: {worst.sentence}, and {outcome}."
     else:
@@ -135,12 +137,13 @@ def _against_approved(
     changed = sorted(
         (each for each in counted if each.changed), key=lambda each: (not each.harms, -abs(each.score))
     )
-    stopped = len(evidence.stillborn) > len(approved.stillborn)
+    stopped = evidence.starved or len(evidence.stillborn) > len(approved.stillborn)
     judged = replace(
         judged, changes=changes, causes=causes, regression=stopped or any(each.harms for each in changed)
     )
     if changed or causes or stopped:
         what = changed[0].sentence if changed else "its results are as they were"
+        what = "lost frames tripped the firmware's watchdog" if evidence.starved else what
         if approved.other_policy and not causes:
             judged = replace(
                 judged, causes=[Cause(UNEXPLAINED, evidence="The robot is as it was, and the policy is new.")]

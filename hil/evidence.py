@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
@@ -14,12 +16,17 @@ from deploy.parity import failures
 from deploy.recording import RecordedEpisode, Recording, read_recording
 from deploy.replay import check_recording
 from deploy.robot import Realness
+from deploy.topics import STARVED
 from firmware_bridge.errors import InputError
+from firmware_bridge.frame_loss import SMALLEST_LOSS
 from firmware_bridge.spec import RobotSpec
+from hil.causes.cause import share_interval
+from hil.fitting.windows import late_steps
 from hil.logged import check_robot
 from hil.recompute import FAILED
 
 MAX_EPISODE_SECONDS = 120.0  # whose losses are judged: the baseline has to be simulated on every robot
+_FEWEST_GAPS = 3
 _ON_SCRIPT = 0.02  # rad or m, beyond the encoder's own errors
 
 
@@ -36,10 +43,16 @@ class Evidence:
     mismatches: list[str] = field(default_factory=list)  # between what the robot did and the bundle gives
     other_policy: bool = False
     rig_fault: str | None = None
+    starved: bool = False  # a link that kept losing frames tripped the watchdog
 
     @property
     def explore(self) -> bool:
         return self.episodes[0].explore
+
+    @property
+    def stopped(self) -> bool:
+        """By the firmware, where no loss or result shows it."""
+        return self.starved or bool(self.stillborn)
 
     @property
     def steering(self) -> list[Floats] | None:
@@ -93,7 +106,11 @@ def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -
                 "or judge it by itself."
             )
         evidence.robot = evidence.robot.model_copy(update={"actuators": recording.robot.actuators})
-        evidence.rig_fault = evidence.rig_fault or recording.rig_fault
+        if _starved(recording):
+            evidence.starved = True
+            evidence.notes.append(f"{path.name} ends where lost frames tripped the firmware's watchdog.")
+        else:
+            evidence.rig_fault = evidence.rig_fault or recording.rig_fault
         evidence.counters.update(recording.counters)
         if recording.realness not in evidence.realness:
             evidence.realness.append(recording.realness)
@@ -118,10 +135,20 @@ def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -
 
 def gather_approved(bundle: Bundle, paths: Sequence[Path]) -> Evidence:
     approved = gather(bundle, paths, any_policy=True)
-    if approved.rig_fault or not approved.episodes:
-        why = approved.rig_fault or "It holds no episode."
+    if approved.rig_fault or approved.starved or not approved.episodes:
+        other = "Lost frames stopped it." if approved.starved else "It holds no episode."
+        why = approved.rig_fault or other
         raise InputError(f"The approved run {paths[0]} is no use as a baseline. {why} Approve another.")
     return approved
+
+
+def _starved(recording: Recording) -> bool:
+    """Gaps are counted, and not frames: a cable that came out once is a rig's fault, however long for."""
+    if not any(each.kind == STARVED for each in recording.events):
+        return False
+    late = np.concatenate([[], *(late_steps(each, recording.robot) for each in recording.episodes)])
+    gaps = int(late.sum())
+    return gaps >= _FEWEST_GAPS and share_interval(gaps, len(late))["low"] > SMALLEST_LOSS
 
 
 def _check_origin(recording: Recording, bundle: Bundle, path: Path) -> None:

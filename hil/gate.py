@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deploy.bundle import Bundle, read_bundle
 from deploy.recording import read_header
-from firmware_bridge.errors import CheckFailed, InputError, RigFault, Unattended
+from firmware_bridge.errors import CheckFailed, InputError, RigFault, Starved, Unattended
 from firmware_bridge.files import refuse_existing, write_atomically
 from hil.compare import compare
 from hil.compare_dynamics import compare_dynamics
@@ -96,7 +96,7 @@ def run_gate(
         station.record(
             bundle, out / RECORDING, planned, seed=seed, explore=explore, overwrite=overwrite, notify=notify
         )
-    except Unattended as error:
+    except (Unattended, Starved) as error:
         station.say(str(error))
     except (RigFault, CheckFailed) as error:  # the latter is a refusal to arm
         return write_results(bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), out)

@@ -24,6 +24,7 @@ from hil.gate import run_gate
 from hil.recompute import recompute
 from hil.record import record_on_rig
 from hil.report.page import write_report
+from hil.rig import Rig
 from hil.station import Station
 from sim_train.env import Env
 from sim_train.losses import measure
@@ -164,6 +165,20 @@ def test_a_rig_that_cannot_arm_is_a_rig_fault_both_times(bundle, tmp_path):
     assert run_gate(bundle, Station("mujoco", [parse_fault("delay=0.5")]), tmp_path).exit_code == 3
     assert compare(bundle, [tmp_path / "rig.mcap"]).verdict == "rig_fault"
     assert "Rig fault" in (tmp_path / "report.html").read_text()
+
+
+def test_a_lossy_link_that_trips_the_watchdog_is_named_and_never_approved(bundle, tmp_path):
+    comparison = run_gate(bundle, Station("mujoco", [parse_fault("packet_loss=0.15")]), tmp_path, episodes=5)
+    assert (comparison.verdict, comparison.regression) == ("drift", True)
+    assert comparison.causes[0].kind == "packet_loss" and "watchdog" in comparison.summary
+    with pytest.raises(InputError, match="Lost frames stopped it"):
+        compare(bundle, [tmp_path / "rig.mcap"], baseline=[tmp_path / "rig.mcap"])
+
+
+def test_a_cable_that_came_out_once_is_a_rig_fault(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(Rig, "_surviving", lambda rig, frames: b"" if 3 < rig.time < 3.15 else frames)
+    comparison = run_gate(bundle, Station("mujoco"), tmp_path, episodes=1)
+    assert comparison.verdict == "rig_fault" and "never arrived" in comparison.summary
 
 
 def test_another_robots_recording_is_refused_by_name(bundle):
