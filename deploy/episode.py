@@ -21,6 +21,7 @@ from deploy.topics import End
 from firmware_bridge.messages import Floats, State
 
 SLOW_DOWN_S, STAND_S = 1.0, 0.5  # before parking, a goal of speed falls to zero and stays there
+LINK_TRIAL_S = 1.0
 
 # Brings the disarmed body to the start. The text says why the last episode failed, if it did.
 Reset = Callable[[ScriptedEpisode, SafetyLayer, str], None]
@@ -110,13 +111,21 @@ class EpisodeRunner:
                 if operation.move and away > THERE and not state.fault:
                     self.phase = "moving to the start"
                     state, pose = glide(spec, safety, _vector(start)), pose | start
-                self._record(script, pose, state)
+                self._record(script, pose, self._try_link(state) if state.fault else state)
                 if operation.move and not result.failure:
                     self.phase = "parking"
                     self._park(park)
         finally:
             self.phase = ""
         return result
+
+    def _try_link(self, stopped: State) -> State:
+        """No step will show the link's delay and losses, which may be at fault too. The motors stay safe."""
+        state = stopped
+        for _ in range(round(LINK_TRIAL_S * self._robot.spec.rate)):
+            self._robot.ping()
+            state = self._safety.read()
+        return stopped._replace(delay=state.delay)
 
     def _record(self, script: ScriptedEpisode, pose: dict[str, float], state: State) -> None:
         self.phase = "shadow" if self._operation.shadow else "running"

@@ -1,4 +1,4 @@
-"""Faults of the body and its motors, fitted together on short replays."""
+"""Faults of the body and its motors, fitted together on short windows of a recording."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from hil.causes.suspects import Belief, Finding, Inquest
 from hil.faults import KINDS
 from hil.fitting.fit import Fit, Information, miss_scale
 from hil.fitting.replay import Replay
-from hil.fitting.unknowns import TILT, Unknowns, sliding_joints
+from hil.fitting.unknowns import SLOPE, TILT, Unknowns, sliding_joints
 from hil.fitting.windows import cut
 from hil.ranking import Values
+from hil.smoothing.smoother import smooth
 from sim_train.physics.model import Model, floor_pairs
 from sim_train.scene import Scene
 
@@ -27,6 +28,7 @@ _HINTS = {
     "mass": "the mass of {part}",
     "damping": "the damping of {part}",
     "contact_friction": "the floor's friction",
+    SLOPE: "the slope of the ground along {part}",
     TILT: "the IMU's mounting about {part}",
 }
 
@@ -61,13 +63,13 @@ class Dynamics:
     inquest: Inquest
     sliding: frozenset[str]
     windows: int
-    misfit: tuple[float, float] | None  # before and after, in units of noise; None where contacts dominate it
+    misfit: tuple[float, float] | None  # before and after, in units of noise, of replays that touch nothing
     motion: Motion
 
     def causes(self, approved: "Dynamics | None" = None) -> list[Cause]:
         """Against the ranges of training, or against the same robot as it was."""
         inquest = (
-            Inquest(self.unknowns, self.information, approved.inquest.afterwards())
+            Inquest(self.unknowns, self.information, approved.inquest.afterwards(self.unknowns))
             if approved
             else self.inquest
         )
@@ -97,7 +99,7 @@ class Dynamics:
         kind, part = finding.suspect.kind, finding.suspect.part
         whom = "the approved run" if since_approved else "the robots of training"
         support = (
-            f"{abs(finding.score):.1f} standard deviations from {whom}, over {self.windows} short replays"
+            f"{abs(finding.score):.1f} standard deviations from {whom}, over {self.windows} short windows"
         )
         if kind not in KINDS:
             hint = _HINTS[kind].format(part=part or "every part")
@@ -113,7 +115,7 @@ class Dynamics:
 
 
 def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level: float) -> Dynamics | None:
-    """None if too little of the episodes can be replayed."""
+    """By the smoother where that explains the motion, or else by replays. None if there is too little."""
     scene = model.scene
     effort = _ON_A_FLOOR if floor_pairs(model.mj) else _IN_THE_AIR
     for seconds in (effort.seconds, _ON_A_FLOOR.seconds):
@@ -122,10 +124,23 @@ def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level:
             break
     else:
         return None
-    fit = Fit(Replay(scene, windows, noise_level))
+    unknowns, sliding, misfit = Unknowns(Model(scene.for_rig())), sliding_joints(model), None
+    if smoothed := smooth(scene, episodes, unknowns, noise_level):
+        unknowns, information = unknowns.with_errors(smoothed.errors), smoothed.information
+        inquest, count = Inquest(unknowns, information, Belief.of_training(unknowns)), smoothed.windows
+        values = _next_values(unknowns, inquest, touches=False)
+    else:
+        fit = Fit(Replay(scene, windows, noise_level))
+        fit.settle_start()
+        before = float(miss_scale(fit.misses).max())
+        (information, inquest, values), count = _by_replay(fit, effort), len(windows)
+        misfit = None if fit.replay.touches else (before, float(miss_scale(fit.misses).max()))
+    motion = _motion(scene, episodes, seconds, values, sliding)
+    return Dynamics(unknowns, information, inquest, sliding, count, misfit, motion)
+
+
+def _by_replay(fit: Fit, effort: Effort) -> tuple[Information, Inquest, Values]:
     unknowns, belief = fit.unknowns, Belief.of_training(fit.unknowns)
-    fit.settle_start()
-    before = float(miss_scale(fit.misses).max())
     for _ in range(effort.passes):
         information = fit.information()
         inquest = Inquest(unknowns, information, belief)
@@ -136,11 +151,7 @@ def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level:
             fit.settle_start()
         if arrived:
             break
-
-    sliding = sliding_joints(model)
-    misfit = None if fit.replay.touches else (before, float(miss_scale(fit.misses).max()))
-    motion = _motion(scene, episodes, seconds, values, sliding)
-    return Dynamics(unknowns, information, inquest, sliding, len(windows), misfit, motion)
+    return information, inquest, values
 
 
 def _next_values(unknowns: Unknowns, inquest: Inquest, touches: bool) -> Values:

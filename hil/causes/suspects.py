@@ -13,7 +13,8 @@ from hil.fitting.unknowns import CONTACT_TIME, Unknowns
 from hil.ranking import Values
 
 FALSE_ALARMS = 0.01  # the share of healthy robots with any suspect past its threshold
-_DRAWS, _TAIL = 8000, 0.002
+_DRAWS, _TAILS = 20_000, (0.02, 0.002)
+_STEEPEST = 0.1  # standard deviations between those two
 _MOST_FAULTS = 3
 _FREE = 100.0  # the spread that a found fault is allowed
 _SHARED_ERROR = 0.5  # of the simulator's error, the share of the variance that is the same on every joint
@@ -76,15 +77,16 @@ class Inquest:
             self._freed.append(index)
         self.faults = [self._finding(index) for index in self._freed]
 
-    def afterwards(self) -> Belief:
-        """What this very robot is now known to be like."""
+    def afterwards(self, next_fit: Unknowns | None = None) -> Belief:
+        """What this very robot is now known to be like, to a fit with the errors of `next_fit`."""
+        errors = np.maximum(self._unknowns.error, (next_fit or self._unknowns).error)
         covariance = self._covariance(self._freed)
         gain = covariance @ self._marginal(self._freed)
         doubt = covariance - gain @ self._precision @ covariance
         return Belief(
             self._belief.mean + gain @ self._pull,
             0 * self._belief.reach,
-            (doubt + doubt.T) / 2 + _errors(self._unknowns),
+            (doubt + doubt.T) / 2 + _errors(self._unknowns.with_errors(errors)),
         )
 
     def largest(self, kind: str) -> Finding:
@@ -99,9 +101,14 @@ class Inquest:
         signed = through @ self._pull / np.sqrt(precision.clip(min=1e-30))
         scores = np.where(self._only_grows, signed.clip(min=0), np.abs(signed))
         healthy = np.abs(self._healthy @ through.T) / np.sqrt(precision.clip(min=1e-30))
-        tails = np.quantile(healthy, 1 - _TAIL, axis=0).clip(min=1.0)
-        scores *= [each.odds for each in self._suspects]
-        scores *= scores / tails > np.quantile((healthy / tails).max(1), 1 - FALSE_ALARMS)
+        # Each tail is followed on at its own rate: one that a range ends falls off far sooner.
+        near, far = np.quantile(healthy, 1 - np.array(_TAILS), axis=0)
+        far, rate = far.clip(min=1.0), (far - near).clip(min=_STEEPEST)
+        # Rarity is in powers of ten. Each kind has the same share of false alarms, however many its parts.
+        odds, kinds = [each.odds for each in self._suspects], [each.kind for each in self._suspects]
+        parts, scores = np.log10([kinds.count(each) for each in kinds]), scores * odds
+        rarity, usual = ((each - far) / rate - parts for each in (scores, healthy * odds))
+        scores *= rarity > np.quantile(usual.max(1), 1 - FALSE_ALARMS)
         return int(scores.argmax()) if scores.any() else None
 
     def _finding(self, index: int) -> Finding:

@@ -84,8 +84,7 @@ class Fit:
         # The windows' own scatter says how far the weights overstate what is known.
         scatter = np.square(_times(through, rest)).sum(0) / (precision.diagonal() + 1e-12)
         overstated = _FLATNESS * max(1.0, float(np.median(scatter[self.replay.reach().any(1)])))
-        resolved = _resolved(precision / overstated, pull / overstated, self.resolution)
-        return Information(*resolved, overstated)
+        return Information(*resolved(precision / overstated, pull / overstated, self.resolution), overstated)
 
     def _try(self, *candidates: Values) -> None:
         """Each window keeps whichever shifts fit it best."""
@@ -144,7 +143,7 @@ def _apart(reach: NDArray[np.bool_]) -> list[list[int]]:
     return groups
 
 
-def _resolved(precision: Values, pull: Values, resolution: float) -> tuple[Values, Values]:
+def resolved(precision: Values, pull: Values, resolution: float) -> tuple[Values, Values]:
     """Where several unknowns' effects nearly cancel, what is left is the error of their slopes."""
     size = np.sqrt(precision.diagonal().clip(min=1e-12))
     values, vectors = np.linalg.eigh(precision / np.outer(size, size))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hil.fitting.states import States, base_imu, reading_noise
-from hil.fitting.unknowns import CONTACT_TIME, TILT, Unknowns
-from hil.fitting.windows import Windows
+from hil.fitting.unknowns import CONTACT_TIME, SLOPE, TILT, Unknowns
+from hil.fitting.windows import Windows, between, mean_commands
 from hil.ranking import Values
 from sim_train.drive import Drive
 from sim_train.physics.model import floor_pairs
@@ -70,21 +70,17 @@ class Replay:
         self._read = np.unique([np.floor(self._readings).clip(min=1), np.ceil(self._readings)])
         self.delay_by(windows.delay)
         self._before = [
-            _tensor(_between(self._times, windows.sensors[name][..., self.model.actuated], self._edges[None]))
+            _tensor(between(self._times, windows.sensors[name][..., self.model.actuated], self._edges[None]))
             for name in ("joint_pos", "joint_vel")
         ]
 
     def delay_by(self, seconds: Values) -> None:
-        """A command that takes effect inside a physics step counts for its share of that step."""
-        times, command = self._times, self.windows.command
-        sums = np.cumsum(command * np.diff(times)[..., None], axis=1)
         asked = self._edges - seconds[:, None] / self._plant.timestep
-        summed = _between(times, np.pad(sums, ((0, 0), (1, 0), (0, 0))), asked, beyond=True)
-        self._commands = _tensor(np.diff(summed, axis=1))
+        self._commands = _tensor(mean_commands(self._times, self.windows.command, asked))
 
     def reach(self) -> NDArray[np.bool_]:
         """(unknowns, channels): what each unknown can change."""
-        return np.ones((len(self.unknowns.all), len(self.noise)), bool)
+        return np.array([[each.kind != SLOPE] * len(self.noise) for each in self.unknowns.all])
 
     def stand(self, values: Values) -> None:
         self.states.stand(*self._errors(self.unknowns.named(values)))
@@ -119,7 +115,7 @@ class Replay:
             if step in read:
                 gyro = [self._physics.sensors()[name] for name in self._gyro]
                 rows.append(torch.cat([plant.position + offset, plant.velocity, *gyro], dim=1))
-        return _between(self._read[None], torch.stack(rows, dim=1).double().numpy(), self._readings)
+        return between(self._read[None], torch.stack(rows, dim=1).double().numpy(), self._readings)
 
     def _errors(self, named: Mapping[str, Values]) -> tuple[Values, Values]:
         return named["encoder_offset"], named.get(TILT, np.zeros(3))
@@ -138,16 +134,6 @@ class Replay:
             self._physics.batch.expand("geom_solref")[..., 0] = named[CONTACT_TIME]
         plant.configure(plant.everyone)
         self._drive.reset(plant.everyone)
-
-
-def _between(times: Values, series: Values, asked: Values, *, beyond: bool = False) -> Values:
-    """Interpolates each window's (times, width) rows. Past the ends it holds them, or goes on `beyond`."""
-    times, asked = (np.broadcast_to(each, (len(series), each.shape[1])) for each in (times, asked))
-    after = np.array([row.searchsorted(at) for row, at in zip(times, asked, strict=True)])
-    after, rows = after.clip(1, times.shape[1] - 1), np.arange(len(series))[:, None]
-    share = (asked - times[rows, after - 1]) / (times[rows, after] - times[rows, after - 1])
-    first, second = series[rows, after - 1], series[rows, after]
-    return first + (second - first) * (share if beyond else share.clip(0, 1))[..., None]
 
 
 def _tensor(series: Values) -> Tensor:

@@ -26,6 +26,14 @@ def base_imu(model: Model) -> tuple[str, str] | None:
     return (on_base["orientation"], on_base["gyro"]) if {"orientation", "gyro"} <= set(on_base) else None
 
 
+def mounting_of(model: Model, sensor: str) -> Rotation:
+    """On a floating base."""
+    data = mujoco.MjData(model.mj)
+    data.qpos[3:7] = 1, 0, 0, 0
+    mujoco.mj_kinematics(model.mj, data)
+    return Rotation.from_matrix(data.site(model.scene.robot.sensors[sensor].site).xmat.reshape(3, 3))
+
+
 def reading_noise(model: Model, level: float) -> dict[str, Values]:
     """Standard deviations, by sensor and axis."""
     robot = model.scene.robot
@@ -52,8 +60,8 @@ class States:
         if self._imu:
             orientation, gyro = self._imu
             self._seen = Rotation.from_quat(windows.start(orientation), scalar_first=True)
-            self._mounting = self._mounting_of(orientation)
-            self._qvel[:, 3:6] = self._mounting_of(gyro).apply(windows.start(gyro))
+            self._mounting = mounting_of(model, orientation)
+            self._qvel[:, 3:6] = mounting_of(model, gyro).apply(windows.start(gyro))
             # Where it stands on a level floor, and its heading, change nothing.
             spread[0, :6] = 0, 0, _HEIGHT, *noise[orientation][:2], 0
             spread[1, :6] = *[_BASE_SPEED] * 3, *noise[gyro]
@@ -97,11 +105,3 @@ class States:
         else:
             qpos += moved
         return qpos, self._qvel + change[:, 1]
-
-    def _mounting_of(self, sensor: str) -> Rotation:
-        mj, data = self._model.mj, mujoco.MjData(self._model.mj)
-        data.qpos[3:7] = 1, 0, 0, 0
-        mujoco.mj_kinematics(mj, data)
-        return Rotation.from_matrix(
-            data.site(self._model.scene.robot.sensors[sensor].site).xmat.reshape(3, 3)
-        )

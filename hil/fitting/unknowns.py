@@ -1,5 +1,6 @@
 """The quantities that a replay can fit, with the range that training gave each."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,12 +12,13 @@ from hil.ranking import Values
 from sim_train.physics.model import Model, floor_pairs
 
 TILT, CONTACT_TIME = "imu_tilt", "contact_time"
+SLOPE = "slope"  # rad by which gravity leans along x or y. No replay fits it
 _CONTACT_TIMES = 0.01, 0.025  # s, from a hard floor to MuJoCo's default and a little more
 
 
 @dataclass(frozen=True)
 class Unknown:
-    kind: str  # a field of `Uncertainty`, or one of the two above
+    kind: str  # a field of `Uncertainty`, or one of the three above
     part: str | None  # a joint, a body or an axis
     low: float
     high: float
@@ -29,8 +31,9 @@ class Unknowns:
     """One vector. Friction is in N m, and the rest are in the units of `Uncertainty`."""
 
     def __init__(self, model: Model, listed: Sequence[Unknown] = ()) -> None:
-        """By default, those in which the robots of training differ."""
-        self.all = list(listed) or trained_ranges(model)
+        """By default, those in which the robots of training differ, and the slope."""
+        slopes = [Unknown(SLOPE, axis, 0, 0, 0.02, -np.inf) for axis in "xy"]
+        self.all = list(listed) or trained_ranges(model) + slopes
         self.low, self.high, self.error, self.least, self.most = np.array(
             [(each.low, each.high, each.error, each.least, each.most) for each in self.all]
         ).T
@@ -45,6 +48,12 @@ class Unknowns:
         self.steps[self.places.get("payload", [])] = (
             self.scale[self.places["mass"][body - 1]] * model.mj.body_mass[body]
         )
+
+    def with_errors(self, errors: Values) -> "Unknowns":
+        """For another method's fit. The scales stay, so that the two fits can be compared."""
+        other = copy.copy(self)
+        other.error = errors
+        return other
 
     def named(self, values: Values) -> dict[str, Values]:
         return {kind: values[places] for kind, places in self.places.items()}

@@ -105,3 +105,19 @@ def cut(
         episode=[index for index, _ in places],
         derived_velocity=any(each.log and each.log.derived_velocity for each in episodes),
     )
+
+
+def between(times: Values, series: Values, asked: Values, *, beyond: bool = False) -> Values:
+    """Interpolates each window's (times, width) rows. Past the ends it holds them, or goes on `beyond`."""
+    times, asked = (np.broadcast_to(each, (len(series), each.shape[1])) for each in (times, asked))
+    after = np.array([row.searchsorted(at) for row, at in zip(times, asked, strict=True)])
+    after, rows = after.clip(1, times.shape[1] - 1), np.arange(len(series))[:, None]
+    share = (asked - times[rows, after - 1]) / (times[rows, after] - times[rows, after - 1])
+    first, second = series[rows, after - 1], series[rows, after]
+    return first + (second - first) * (share if beyond else share.clip(0, 1))[..., None]
+
+
+def mean_commands(times: Values, command: Values, edges: Values) -> Values:
+    """From each of the `edges` to the next. A command that takes effect in between counts for its share."""
+    sums = np.cumsum(command * np.diff(times)[..., None], axis=1)
+    return np.diff(between(times, np.pad(sums, ((0, 0), (1, 0), (0, 0))), edges, beyond=True), axis=1)

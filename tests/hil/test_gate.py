@@ -96,6 +96,13 @@ def test_a_robot_that_could_not_even_start_gets_a_cause(bundle, tmp_path):
     assert comparison.as_json()["causes"][0]["joint"] == "cart,pole"
 
 
+def test_the_link_of_a_robot_that_could_not_start_is_still_measured(bundle, tmp_path):
+    faults = [*map(parse_fault, ["joint_swap=cart,pole", "delay=0.02", "packet_loss=0.1"])]
+    causes = run_gate(bundle, Station("mujoco", faults), tmp_path, episodes=3).causes
+    assert [each.kind for each in causes] == ["joint_swap", "delay", "packet_loss"]
+    assert causes[1].size == pytest.approx(0.02)
+
+
 def test_against_an_approved_run_only_a_change_counts(bundle, healthy, weak, tmp_path, cli, bundle_path):
     approved = [weak[1] / "rig.mcap"]
     same = compare(bundle, approved, baseline=approved)
