@@ -65,6 +65,7 @@ class Dynamics:
     windows: int
     misfit: tuple[float, float] | None  # before and after, in units of noise, of replays that touch nothing
     motion: Motion
+    smoothed: bool = False  # or else replayed
 
     def causes(self, approved: "Dynamics | None" = None) -> list[Cause]:
         """Against the ranges of training, or against the same robot as it was."""
@@ -98,9 +99,8 @@ class Dynamics:
     def _cause(self, finding: Finding, since_approved: bool) -> Cause:
         kind, part = finding.suspect.kind, finding.suspect.part
         whom = "the approved run" if since_approved else "the robots of training"
-        support = (
-            f"{abs(finding.score):.1f} standard deviations from {whom}, over {self.windows} short windows"
-        )
+        over = f"{self.windows} {'smoothed windows' if self.smoothed else 'short replays'}"
+        support = f"{abs(finding.score):.1f} standard deviations from {whom}, over {over}"
         if kind not in KINDS:
             hint = _HINTS[kind].format(part=part or "every part")
             way = "up" if finding.size > 0 else "down"
@@ -136,7 +136,7 @@ def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level:
         (information, inquest, values), count = _by_replay(fit, effort), len(windows)
         misfit = None if fit.replay.touches else (before, float(miss_scale(fit.misses).max()))
     motion = _motion(scene, episodes, seconds, values, sliding)
-    return Dynamics(unknowns, information, inquest, sliding, count, misfit, motion)
+    return Dynamics(unknowns, information, inquest, sliding, count, misfit, motion, bool(smoothed))
 
 
 def _by_replay(fit: Fit, effort: Effort) -> tuple[Information, Inquest, Values]:

@@ -32,7 +32,7 @@ class Plan:
 
 
 _IN_THE_AIR = Plan((1.6, 0.5, 0.2), 100.0, 1, (4, 2, 1, 1))
-_ON_FEET = Plan((0.5, 0.3, 0.16), 20.0, 2, (16, 16, 8, 4, 2, 1, 1, 1))
+_ON_FEET = Plan((0.5, 0.3, 0.16), 30.0, 2, (16, 16, 8, 4, 2, 1, 1, 1))
 _FEWEST_SECONDS = 1.5
 _LEAD = 2  # ticks
 _USUAL = 1.5  # times the median window's misfit, past which a window counts for less
