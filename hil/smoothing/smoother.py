@@ -26,14 +26,14 @@ from sim_train.scene import Scene
 @dataclass(frozen=True)
 class Plan:
     lengths: tuple[float, ...]  # s, of a window. The shorter are for episodes that soon end
-    seconds: float  # of all the windows
     held: int  # passes that fit the paths alone
     slacks: tuple[float, ...]  # one for each pass: tight forces on a wrong path would only hold it there
 
 
-_IN_THE_AIR = Plan((1.6, 0.5, 0.2), 100.0, 1, (4, 2, 1, 1))
-_ON_FEET = Plan((0.5, 0.3, 0.16), 30.0, 2, (16, 16, 8, 4, 2, 1, 1, 1))
+_IN_THE_AIR = Plan((1.6, 0.5, 0.2), 1, (4, 2, 1, 1))
+_ON_FEET = Plan((0.5, 0.3, 0.16), 2, (16, 16, 8, 4, 2, 1, 1, 1))
 _FEWEST_SECONDS = 1.5
+_MOST_STEPS, _MOST_SLOPES = 20_000, 17e6  # which bound the time and the memory
 _LEAD = 2  # ticks
 _USUAL = 1.5  # times the median window's misfit, past which a window counts for less
 _FITS, _SETTLED = 1.3, 0.5  # times the noise, in the worst channel, and the last step in `Unknowns.scale`
@@ -72,7 +72,8 @@ def smooth(
     if not can_smooth(model) or any(each.log for each in episodes):
         return None
     plan = _ON_FEET if model.floating else _IN_THE_AIR
-    if not (windows := even_windows(episodes, scene.robot, plan.lengths, plan.seconds)):
+    steps = min(_MOST_STEPS, _MOST_SLOPES / (model.mj.nv * (len(unknowns.all) + 3 * model.mj.nv)))
+    if not (windows := even_windows(episodes, scene.robot, plan.lengths, steps * model.mj.opt.timestep)):
         return None
     extras = [Unknown(GYRO_BIAS, axis, 0, 0, _GYRO_BIAS, -np.inf) for axis in "xyz"]
     extras.append(Unknown(GIVE, None, 0, 0, _GIVE, -np.inf))
@@ -105,7 +106,7 @@ class _Smoother:
             for row, command in enumerate(mean_commands(windows.time / timestep, windows.command, edges))
         )
         self.stretches = [each for each in stretches if on_its_feet(model.mj, each.path[::substeps])]
-        self.values = unknowns.nominal
+        self.values = np.maximum(unknowns.nominal, unknowns.least)
 
     def improve(self, slack: float, hold: bool) -> float:
         """Gives the largest change of an unknown, in its scale."""
@@ -141,9 +142,8 @@ class _Smoother:
         # The windows' own scatter says how far the weights overstate what is known.
         scatter = np.square(self._pulls - self._precisions @ self._best).sum(0)
         seen = precision.diagonal() > 1
-        overstated = (
-            max(1.0, float(np.median(scatter[seen] / precision.diagonal()[seen]))) if seen.any() else 1.0
-        )
+        ratios = scatter[seen] / precision.diagonal()[seen]
+        overstated = max(1.0, float(np.median(ratios))) if seen.any() else 1.0
         precision, pull = precision / overstated, pull / overstated
         # Motion shows only ratios of forces. The model's armatures would fix their scale, were they exact.
         alike = self.values / self._unknowns.scale * [each.kind in _FORCES for each in self._unknowns.all]

@@ -20,7 +20,7 @@ def even_windows(
 ) -> Windows | None:
     """Of the first length that leaves out little, up to `seconds` in all. A lost `joint_pos` is NaN."""
     filled = [_filled(each, robot) for each in episodes]
-    cuts = (cut(filled, robot, each, min(round(seconds / each), _MOST)) for each in lengths)
+    cuts = (cut(filled, robot, each, min(max(1, round(seconds / each)), _MOST)) for each in lengths)
     found = [each for each in cuts if each]
     most = max((len(each) * each.ticks for each in found), default=0)
     windows = next((each for each in found if len(each) * each.ticks >= _ENOUGH * most), None)
