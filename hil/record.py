@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import torch
+
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Controller
@@ -109,6 +111,7 @@ def record_on_rig(
             safety.release()
         rig.reset(script.start)
 
-    with connect_to_rig(rig, rig.spec if drawn else spec, realtime) as robot:
+    # One body's tensors are tiny, and autograd's bookkeeping would take a quarter of the time.
+    with torch.inference_mode(), connect_to_rig(rig, rig.spec if drawn else spec, realtime) as robot:
         robot.calibrate(calibration)
         return run_episodes(bundle.digest, robot, controller, planned, reset, path, overwrite, notify)

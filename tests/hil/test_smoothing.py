@@ -165,7 +165,7 @@ def test_it_takes_only_robots_whose_every_force_it_can_account_for(bundle, quadr
                 geom.type, geom.size = mujoco.mjtGeom.mjGEOM_BOX, [0.02] * 3
 
     def loose_part(spec):
-        spec.body("pole").add_body(mass=0.1, inertia=[1e-4] * 3, explicitinertial=True).add_joint()
+        spec.body("pole").add_joint(axis=[1, 0, 0])
 
     cartpole = scene_of(bundle)
     assert can_smooth(Model(cartpole)) and can_smooth(Model(quadruped))
