@@ -143,6 +143,8 @@ def _by_replay(fit: Fit, effort: Effort) -> tuple[Information, Inquest, Values]:
     unknowns, belief = fit.unknowns, Belief.of_training(fit.unknowns)
     for _ in range(effort.passes):
         information = fit.information()
+        if not fit.replay.touches:  # there, the masses' own errors allow for it
+            information = information.allowing(unknowns.scale_error(fit.values))
         inquest = Inquest(unknowns, information, belief)
         values = _next_values(unknowns, inquest, fit.replay.touches)
         arrived = np.abs((values - fit.values) / unknowns.scale).max() < effort.near

@@ -25,6 +25,13 @@ class Information:
     pull: Values
     overstated: float = 1.0  # the factor by which both were scaled down
 
+    def allowing(self, error: Values) -> "Information":
+        """If the fit may be out along this direction, whose length is one standard deviation."""
+        along = self.precision @ error
+        share = along / (1 + error @ along)
+        pull = self.pull - share * (error @ self.pull)
+        return Information(self.precision - np.outer(share, along), pull, self.overstated)
+
 
 class Fit:
     sharpening: Sequence[float] = (

@@ -13,6 +13,7 @@ from sim_train.physics.model import Model, floor_pairs
 
 TILT, CONTACT_TIME = "imu_tilt", "contact_time"
 SLOPE = "slope"  # rad by which gravity leans along x or y. No replay fits it
+_FORCES, _ARMATURE_ERROR = ("motor_strength", "friction", "damping", "mass", "payload"), 0.1
 _CONTACT_TIMES = 0.01, 0.025  # s, from a hard floor to MuJoCo's default and a little more
 
 
@@ -54,6 +55,10 @@ class Unknowns:
         other = copy.copy(self)
         other.error = errors
         return other
+
+    def scale_error(self, values: Values) -> Values:
+        """Motion shows only ratios of forces. The model's armatures would fix their size, were they exact."""
+        return _ARMATURE_ERROR * values / self.scale * [each.kind in _FORCES for each in self.all]
 
     def named(self, values: Values) -> dict[str, Values]:
         return {kind: values[places] for kind, places in self.places.items()}

@@ -39,8 +39,7 @@ _USUAL = 1.5  # times the median window's misfit, past which a window counts for
 _FITS, _SETTLED = 1.3, 0.5  # times the noise, in the worst channel, and the last step in `Unknowns.scale`
 _DOUBTED = 0.07  # and more with each lost tick, since a lost command spoils the ticks around it
 _FAINT, _ROUNDING = 1e-3, 1e-9  # of an unknown's precision, and of a blend's against its parts'
-_GYRO_BIAS, _GIVE, _ARMATURE = 0.02, 0.003, 0.1  # rad/s, m and a share: the spreads that are expected
-_FORCES = ("motor_strength", "friction", "damping", "mass", "payload")
+_GYRO_BIAS, _GIVE = 0.02, 0.003  # rad/s and m, the spreads that are expected
 
 
 @dataclass(frozen=True)
@@ -144,11 +143,9 @@ class _Smoother:
         seen = precision.diagonal() > 1
         ratios = scatter[seen] / precision.diagonal()[seen]
         overstated = max(1.0, float(np.median(ratios))) if seen.any() else 1.0
-        precision, pull = precision / overstated, pull / overstated
-        # Motion shows only ratios of forces. The model's armatures would fix their scale, were they exact.
-        alike = self.values / self._unknowns.scale * [each.kind in _FORCES for each in self._unknowns.all]
-        widen = np.c_[np.eye(len(pull)), _ARMATURE * alike]
-        precision, pull = widen.T @ precision @ widen, widen.T @ pull
+        whole = Information(precision / overstated, pull / overstated)
+        whole = whole.allowing(self._unknowns.scale_error(self.values))
+        precision, pull = whole.precision, whole.pull
         others = precision[count:, count:] + np.eye(len(pull) - count)
         through = np.linalg.solve(others, precision[count:, :count]).T
         kept = precision[:count, :count] - through @ precision[count:, :count]
