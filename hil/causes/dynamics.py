@@ -8,7 +8,7 @@ import numpy as np
 
 from deploy.recording import RecordedEpisode
 from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause
-from hil.causes.suspects import Belief, Finding, Inquest
+from hil.causes.suspects import MOST_FAULTS, Belief, Finding, Inquest
 from hil.faults import KINDS
 from hil.fitting.fit import Fit, Information, miss_scale
 from hil.fitting.replay import Replay
@@ -78,6 +78,11 @@ class Dynamics:
 
     def doubt(self) -> Cause | None:
         """If the faults that were found leave much of the motion unexplained."""
+        if not (self.smoothed or self.misfit) and len(self.inquest.faults) == MOST_FAULTS:
+            text = (
+                f"The replays call for {MOST_FAULTS} faults or more. One that has no name here is likelier."
+            )
+            return Cause(UNEXPLAINED, evidence=text)  # on a floor, no misfit would show it
         before, after = self.misfit or (0, 0)
         if not (self.inquest.faults and after > _POOR_FIT and after - 1 > _LEFT_OVER * (before - 1)):
             return None

@@ -15,7 +15,7 @@ from hil.ranking import Values
 FALSE_ALARMS = 0.01  # the share of healthy robots with any suspect past its threshold
 _DRAWS, _TAILS = 20_000, (0.02, 0.002)
 _STEEPEST = 0.1  # standard deviations between those two
-_MOST_FAULTS = 3
+MOST_FAULTS = 3
 _FREE = 100.0  # the spread that a found fault is allowed
 _SHARED_ERROR = 0.5  # of the simulator's error, the share of the variance that is the same on every joint
 
@@ -73,7 +73,7 @@ class Inquest:
         ]
         self._healthy = self._healthy_pulls()
         self._freed: list[int] = []
-        while len(self._freed) < _MOST_FAULTS and (index := self._likeliest()) is not None:
+        while len(self._freed) < MOST_FAULTS and (index := self._likeliest()) is not None:
             self._freed.append(index)
         self.faults = [self._finding(index) for index in self._freed]
 

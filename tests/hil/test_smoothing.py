@@ -143,6 +143,13 @@ def test_a_smoothed_run_and_a_replayed_one_can_be_compared(bundle, tmp_path, mon
     assert [each.kind for each in by_replay.causes(healthy)] == ["motor_strength"]
 
 
+def test_three_faults_are_only_leads_where_nothing_says_how_well_they_fit(bundle, tmp_path):
+    episodes = record(bundle, tmp_path, "motor_lag=0.02", "friction:cart=0.6", "encoder_offset:pole=0.03")
+    fitted = fit_dynamics(Model(scene_of(bundle)), episodes, 1.0)
+    assert len(fitted.causes()) == 3 and fitted.doubt() is None
+    assert replace(fitted, smoothed=False, misfit=None).doubt().kind == "unexplained"
+
+
 def test_a_legged_robot_with_a_turned_imu_has_its_weak_motor_and_payload_sized(quadruped, tmp_path):
     def turn(spec):
         spec.site("imu").quat = [0.5, 0.5, -0.5, 0.5]
