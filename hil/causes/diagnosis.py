@@ -37,7 +37,8 @@ class Diagnosis:
                 measured.append(replace(reading, evidence=reading.evidence + was))
         fitted = self.dynamics.causes(approved.dynamics if approved else None) if self.dynamics else []
         causes = sorted([*mistakes, *measured], key=lambda each: each.fault is None) + fitted
-        doubt = self.dynamics.doubt() if self.dynamics and fitted else None
+        rewired = any(each.kind in ("joint_sign", "joint_swap") for each in mistakes)
+        doubt = self.dynamics.doubt(rewired) if self.dynamics and (fitted or rewired) else None
         return doubted(causes, doubt) if doubt else causes
 
     def readings(self) -> list[Cause]:

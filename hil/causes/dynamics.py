@@ -76,15 +76,16 @@ class Dynamics:
         )
         return [self._cause(each, approved is not None) for each in inquest.faults]
 
-    def doubt(self) -> Cause | None:
-        """If the faults that were found leave much of the motion unexplained."""
+    def doubt(self, rewired: bool = False) -> Cause | None:
+        """If the faults that were found, here or in the wiring, leave much of the motion unexplained."""
         if not (self.smoothed or self.misfit) and len(self.inquest.faults) == MOST_FAULTS:
             text = (
                 f"The replays call for {MOST_FAULTS} faults or more. One that has no name here is likelier."
             )
             return Cause(UNEXPLAINED, evidence=text)  # on a floor, no misfit would show it
         before, after = self.misfit or (0, 0)
-        if not (self.inquest.faults and after > _POOR_FIT and after - 1 > _LEFT_OVER * (before - 1)):
+        poor = after > _POOR_FIT and after - 1 > _LEFT_OVER * (before - 1)
+        if not (poor and (self.inquest.faults or rewired)):
             return None
         return Cause(
             UNEXPLAINED,
