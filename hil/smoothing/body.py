@@ -103,9 +103,8 @@ class Body:
 
     def by_slope(self, passage: Passage) -> Values:
         """(steps, nv, 2)."""
-        carried = (
-            self.moved_by.T @ passage.inertias[..., 6:]
-        )  # the first moment and the mass beyond each joint
+        # The first moment and the mass beyond each joint.
+        carried = self.moved_by.T @ passage.inertias[..., 6:]
         turn, travel = passage.axes[..., :3], passage.axes[..., 3:]
         return -self._g * (np.cross(turn, carried[..., :3]) + carried[..., 3:] * travel)[..., :2]
 

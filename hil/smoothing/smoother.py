@@ -47,7 +47,6 @@ class Smoothed:
     values: Values
     information: Information
     windows: int
-    give: float  # m that a foot sinks under the robot's whole weight
     errors: Values  # in place of `Unknowns.error`
 
 
@@ -90,9 +89,7 @@ def smooth(
         return None
     count, give = len(unknowns.all), float(smoother.values[-1])
     errors = smoothed_errors(model, unknowns, give, lost)
-    return Smoothed(
-        smoother.values[:count], smoother.information(count), len(smoother.stretches), give, errors
-    )
+    return Smoothed(smoother.values[:count], smoother.information(count), len(smoother.stretches), errors)
 
 
 class _Smoother:
