@@ -19,7 +19,7 @@ from harness import Benchmark
 
 from deploy.bundle import Bundle, read_bundle
 from firmware_bridge.errors import RigFault, Starved
-from hil.causes.cause import UNEXPLAINED
+from hil.causes.cause import UNEXPLAINED, Cause
 from hil.compare import compare
 from hil.comparison import Comparison
 from hil.faults import KINDS, Fault
@@ -111,16 +111,20 @@ class Trial:
             body, faults = scene, [draw_fault(scene, kind, chance, self.times) for kind in self.kinds]
         rig = replace(bundle, files={**bundle.files, SCENE: body.model_dump_json().encode()})
         comparison, seconds = self._judge(bundle, rig, faults)
-        named = [each.fault if each.confirmed is not False else None for each in comparison.causes]
+        named, diagnosis = _named(comparison.causes), comparison.diagnosis
+        # As on a robot with no jig, where only its motion can show an encoder's offset.
+        unplaced = replace(diagnosis, zeros=()).causes() if diagnosis else []
+        caught_by = _caught_by(comparison)
         return {
             "faults": list(map(str, faults)),
             "verdict": comparison.verdict,
             "causes": [str(each or UNEXPLAINED) for each in named],
-            "found": [any(_matches(each, fault) for each in named[:3]) for fault in faults],
+            "found": _found(named, faults),
+            "found_unplaced": _found(_named(unplaced), faults),
             "first_right": bool(faults and named and _matches(named[0], faults[0])),
             "size_right": bool(faults and named and _size_matches(scene, named[0], faults[0])),
             "confident": bool(named and named[0]),
-            "caught_by": _caught_by(comparison),
+            "caught_by": caught_by | {"unplaced": caught_by["losses"] or bool(unplaced)},
             "seconds": seconds,
         }
 
@@ -143,6 +147,14 @@ class Trial:
                 return Comparison.of_rig_fault("", str(error)), 0.0
             began = time.monotonic()
             return compare(bundle, [path]), time.monotonic() - began
+
+
+def _named(causes: Sequence[Cause]) -> list[Fault | None]:
+    return [each.fault if each.confirmed is not False else None for each in causes]
+
+
+def _found(named: Sequence[Fault | None], faults: Sequence[Fault]) -> list[bool]:
+    return [any(_matches(each, fault) for each in named[:3]) for fault in faults]
 
 
 def _matches(named: Fault | None, fault: Fault) -> bool:
@@ -177,7 +189,7 @@ def row(runs: Sequence[dict[str, Any]], **scores: Callable[[dict[str, Any]], Any
 
     caught = {
         name: share(each["caught_by"][name] for each in runs)
-        for name in ("return", "losses", "replay", "gate")
+        for name in ("return", "losses", "replay", "gate", "unplaced")
     }
     return {"trials": len(runs), "caught_by": caught} | {
         name: share(map(score, runs)) for name, score in scores.items()
@@ -188,7 +200,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path, help="from driftgate demo --task TASK")
     parser.add_argument("--healthy", type=int, default=200, help="robots")
-    parser.add_argument("--trials", type=int, default=20, help="of each fault, and of each other row")
+    parser.add_argument("--trials", type=int, default=20, help="of each fault")
+    parser.add_argument("--pairs", type=int, help="robots with two faults")
+    parser.add_argument("--strangers", type=int, help="robots with a fault outside the catalogue")
     parser.add_argument("--episodes", type=int, default=2, help="of each robot")
     parser.add_argument("--times", type=float, default=2.0, help="the distance to a range's edge")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, help="only these faults, and no other row")
@@ -208,7 +222,8 @@ def main() -> None:
         return Trial(options.bundle, options.episodes, chance.getrandbits(31), faults, options.times)
 
     counts = {"healthy": options.healthy} | dict.fromkeys(kinds, options.trials)
-    counts |= dict.fromkeys(("pairs", "strangers"), max(options.trials, len(STRANGERS)))
+    for group, count in (("pairs", options.pairs), ("strangers", options.strangers)):
+        counts[group] = max(options.trials, len(STRANGERS)) if count is None else count
     if options.kinds:
         counts = dict.fromkeys(counts, 0) | dict.fromkeys(options.kinds, options.trials)
     order = sorted(
@@ -222,7 +237,11 @@ def main() -> None:
     table = {kind: named(runs[kind]) for kind in kinds}
     table["every fault"] = named([run for kind in kinds for run in runs[kind]])
     table["healthy"] = row(runs["healthy"], not_passed=lambda run: run["verdict"] != "pass")
-    table["pairs"] = row(runs["pairs"], both_named=lambda run: all(run["found"]))
+    table["pairs"] = row(
+        runs["pairs"],
+        both_named=lambda run: all(run["found"]),
+        unplaced=lambda run: all(run["found_unplaced"]),
+    )
     table["strangers"] = row(runs["strangers"], no_wrong_name=lambda run: not run["confident"])
     benchmark.finish(
         {

@@ -17,11 +17,11 @@ from deploy.robot import Robot
 from deploy.safety import SafetyLayer
 from deploy.stages import StageTimes
 from deploy.steering import Steering
-from deploy.topics import End
+from deploy.topics import End, EpisodeStart
 from firmware_bridge.messages import Floats, State
 
 SLOW_DOWN_S, STAND_S = 1.0, 0.5  # before parking, a goal of speed falls to zero and stays there
-LINK_TRIAL_S = 1.0
+IDLE_S = 1.0  # of readings, after an episode that failed sooner than that
 
 # Brings the disarmed body to the start. The text says why the last episode failed, if it did.
 Reset = Callable[[ScriptedEpisode, SafetyLayer, str], None]
@@ -55,6 +55,7 @@ class Operation:
     steering: Steering | None = None
     status: Callable[[str], None] | None = None
     finish: threading.Event = field(default_factory=threading.Event)
+    placed_within: dict[str, float] = field(default_factory=dict)  # then nothing moves it to the start
 
     @property
     def finishing(self) -> bool:
@@ -108,28 +109,31 @@ class EpisodeRunner:
                 # A robot that cannot hold itself up goes back to where it was found at rest.
                 park = _vector(home) if spec.safe_state == "hold" else safety.last_command
                 away = max(abs(pose[name] - start[name]) for name in start)
-                if operation.move and away > THERE and not state.fault:
+                if operation.move and not operation.placed_within and away > THERE and not state.fault:
                     self.phase = "moving to the start"
                     state, pose = glide(spec, safety, _vector(start)), pose | start
-                self._record(script, pose, self._try_link(state) if state.fault else state)
+                self._record(script, pose, state)
                 if operation.move and not result.failure:
                     self.phase = "parking"
                     self._park(park)
         finally:
             self.phase = ""
+        if result.failure and result.steps < IDLE_S * spec.rate and self._recorder.records:
+            self._listen()
         return result
 
-    def _try_link(self, stopped: State) -> State:
-        """No step will show the link's delay and losses, which may be at fault too. The motors stay safe."""
-        state = stopped
-        for _ in range(round(LINK_TRIAL_S * self._robot.spec.rate)):
+    def _listen(self) -> None:
+        """So short an episode shows little of the link and the sensors, which may be at fault too."""
+        for _ in range(round(IDLE_S * self._robot.spec.rate) + 1):
             self._robot.ping()
-            state = self._safety.read()
-        return stopped._replace(delay=state.delay)
+            self._recorder.idle(self._safety.read())
 
     def _record(self, script: ScriptedEpisode, pose: dict[str, float], state: State) -> None:
         self.phase = "shadow" if self._operation.shadow else "running"
-        self._recorder.start_episode(script, pose, self._controller.explore)
+        explore, within = self._controller.explore, self._operation.placed_within
+        self._recorder.start_episode(
+            EpisodeStart(script=script, measured_start=pose, explore=explore, placed_within=within)
+        )
         try:
             self.result.end = self._control(state, script.steps)
         except KeyboardInterrupt:

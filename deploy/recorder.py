@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from deploy import topics
-from deploy.contract import ScriptedEpisode
 from deploy.controller import Decision
 from deploy.guard import Guard
 from deploy.mcap_file import McapSink
@@ -30,20 +29,15 @@ class Recorder:
         self._counters_due = 0.0
         self._put_record(topics.RUN, run)
 
-    def start_episode(self, script: ScriptedEpisode, measured_start: dict[str, float], explore: bool) -> None:
-        start = topics.EpisodeStart(script=script, measured_start=measured_start, explore=explore)
+    @property
+    def records(self) -> bool:
+        return self._sink is not None
+
+    def start_episode(self, start: topics.EpisodeStart) -> None:
         self._put_record(topics.EPISODE_START, start)
 
     def reading(self, state: State, goal: Floats, host_time: float, guard: Guard | None) -> None:
-        message = {
-            "device_time": state.time,
-            "host_time": host_time,
-            "sensors": state.sensors,
-            "goal": goal,
-            "torque": state.torque,
-        }
-        if not math.isnan(state.delay):  # JSON has no NaN
-            message["delay"] = state.delay
+        message = {**_sensed(state), "host_time": host_time, "goal": goal, "torque": state.torque}
         if guard and math.isfinite(guard.lower_bound):
             message["lower_bound"] = guard.lower_bound
         self._put(topics.READING, message)
@@ -65,6 +59,9 @@ class Recorder:
     def end_episode(self, end: topics.End, steps: int) -> None:
         self._put_record(topics.EPISODE_END, topics.EpisodeEnd(end=end, steps=steps))
 
+    def idle(self, state: State) -> None:
+        self._put(topics.IDLE, _sensed(state))
+
     def event(self, kind: str, text: str) -> None:
         self._put(topics.EVENT, {"host_time": self._robot.now(), "kind": kind, "text": text})
 
@@ -83,3 +80,8 @@ class Recorder:
     def _put(self, topic: str, message: Mapping[str, Any]) -> None:
         if self._sink:
             self._sink.put(topic, self._robot.now(), message)
+
+
+def _sensed(state: State) -> dict[str, Any]:
+    delay = {} if math.isnan(state.delay) else {"delay": state.delay}  # JSON has no NaN
+    return {"device_time": state.time, "sensors": state.sensors, **delay}

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,23 +21,36 @@ from firmware_bridge.schema import check_format, load_json, parse
 from firmware_bridge.spec import RobotSpec
 
 
-@dataclass(frozen=True)
-class RecordedEpisode:
+@dataclass(frozen=True, kw_only=True)
+class Readings:
+    sensors: dict[str, Floats]  # [T + 1, width]
+    device_time: NDArray[np.float64]  # [T + 1], s
+    delay: NDArray[np.float64]  # [T + 1], s; NaN where unknown
+
+    @property
+    def steps(self) -> int:
+        return len(self.device_time) - 1
+
+
+AnyReadings = TypeVar("AnyReadings", bound=Readings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedEpisode(Readings):
     """T steps lie between T + 1 readings. Command t answers reading t."""
 
     script: ScriptedEpisode
     measured_start: dict[str, float]  # the joints' positions just before arming
     explore: bool
     end: topics.End
-    sensors: dict[str, Floats]  # [T + 1, width]
     goal: Floats  # [T + 1, goals]
     action: Floats  # [T, actuators], the mean
     command: Floats  # [T, actuators], as sent
     noise: Floats  # [T, actuators]
     log_prob: Floats  # [T]
-    device_time: NDArray[np.float64]  # [T + 1], s
-    delay: NDArray[np.float64]  # [T + 1], s; NaN where unknown
+    torque: Floats | None = None  # [T + 1, actuators], as the firmware worked it out
     log: topics.Log | None = None  # that it was imported from
+    placed_within: dict[str, float] = field(default_factory=dict)  # rad or m of the script's start
 
 
 @dataclass
@@ -52,28 +65,55 @@ class Recording:
     counters: dict[str, int] = field(default_factory=dict)
     events: list[topics.Event] = field(default_factory=list)
     episodes: list[RecordedEpisode] = field(default_factory=list)
+    idle: list[Readings] = field(default_factory=list)  # disarmed, after each episode that failed at once
 
 
-class _OpenEpisode:
+class _OpenReadings:
     """Collects rows. A message of the wrong shape raises one of `_MALFORMED`."""
 
+    def __init__(self, robot: RobotSpec) -> None:
+        self._sensor_widths = robot.sensor_widths
+        self._columns: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._readings = 0
+
+    def add_reading(self, message: Any) -> None:
+        for name, width in self._sensor_widths.items():
+            self._add(f"sensors.{name}", message["sensors"][name], width)
+        self._add("device_time", [message["device_time"]], 1)
+        self._columns["delay"].append(message.get("delay", math.nan))
+        self._readings += 1
+
+    def readings(self) -> Readings:
+        widths = self._sensor_widths
+        return Readings(
+            sensors={name: self._table(f"sensors.{name}", self._readings, widths[name]) for name in widths},
+            device_time=np.array(self._columns["device_time"]),
+            delay=np.array(self._columns["delay"]),
+        )
+
+    def _add(self, name: str, values: list[float], width: int) -> None:
+        if len(values) != width or not all(map(math.isfinite, values)):
+            raise ValueError(f"{name} must hold {width} finite numbers")
+        self._columns[name].extend(values)
+
+    def _table(self, name: str, rows: int, width: int) -> Floats:
+        return np.array(self._columns[name][: rows * width], np.float32).reshape(rows, width)
+
+
+class _OpenEpisode(_OpenReadings):
     def __init__(self, start: topics.EpisodeStart, robot: RobotSpec, log: topics.Log | None) -> None:
         if list(start.measured_start) != list(robot.joints):
             raise ValueError("its start does not list the robot's joints")
-        self._start, self._log = start, log
-        self._sensor_widths, self._motors = robot.sensor_widths, len(robot.actuators)
-        self._columns: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
-        self._readings = self._commands = 0
+        super().__init__(robot)
+        self._start, self._log, self._motors, self._commands = start, log, len(robot.actuators), 0
 
     def add_reading(self, message: Any) -> None:
         if self._readings != self._commands:
             raise ValueError("a command is missing")
-        for name, width in self._sensor_widths.items():
-            self._add(f"sensors.{name}", message["sensors"][name], width)
+        super().add_reading(message)
         self._add("goal", message["goal"], len(self._start.script.goal))
-        self._add("device_time", [message["device_time"]], 1)
-        self._columns["delay"].append(message.get("delay", math.nan))
-        self._readings += 1
+        if not self._log:
+            self._add("torque", message["torque"], self._motors)
 
     def add_command(self, message: Any) -> None:
         if self._readings != self._commands + 1:
@@ -88,31 +128,22 @@ class _OpenEpisode:
         if not self._readings:
             return []
         rows, steps = self._readings, self._readings - 1
-        widths = self._sensor_widths
         episode = RecordedEpisode(
+            **vars(self.readings()),
             script=self._start.script,
             measured_start=self._start.measured_start,
             explore=self._start.explore,
             end=end,
-            sensors={name: self._table(f"sensors.{name}", rows, widths[name]) for name in widths},
             goal=self._table("goal", rows, len(self._start.script.goal)),
             action=self._table("action", steps, self._motors),
             command=self._table("sent", steps, self._motors),
             noise=self._table("noise", steps, self._motors),
             log_prob=self._table("log_prob", steps, 1)[:, 0],
-            device_time=np.array(self._columns["device_time"]),
-            delay=np.array(self._columns["delay"]),
+            torque=None if self._log else self._table("torque", rows, self._motors),
             log=self._log,
+            placed_within=self._start.placed_within,
         )
         return [episode]
-
-    def _add(self, name: str, values: list[float], width: int) -> None:
-        if len(values) != width or not all(map(math.isfinite, values)):
-            raise ValueError(f"{name} must hold {width} finite numbers")
-        self._columns[name].extend(values)
-
-    def _table(self, name: str, rows: int, width: int) -> Floats:
-        return np.array(self._columns[name][: rows * width], np.float32).reshape(rows, width)
 
 
 _MALFORMED = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
@@ -137,13 +168,18 @@ def read_recording(path: Path) -> Recording:
     run = _header(messages, path)
     recording = Recording(run.robot, run.bundle_digest, run.realness, run.shadow, run.log)
     episode: _OpenEpisode | None = None
+    idle: defaultdict[int, _OpenReadings] = defaultdict(lambda: _OpenReadings(run.robot))
     for topic, content in messages:
         try:
-            episode = _take(topic, json.loads(content), recording, episode, f"{path}: {topic}")
+            if topic == topics.IDLE and not episode:
+                idle[len(recording.episodes)].add_reading(json.loads(content))
+            else:
+                episode = _take(topic, json.loads(content), recording, episode, f"{path}: {topic}")
         except _MALFORMED as error:
             raise damaged(path, f"a {topic} message is malformed ({error})") from None
     if episode:
         recording.episodes += episode.close("cut_off")
+    recording.idle = [each.readings() for each in idle.values()]
     return recording
 
 

@@ -14,6 +14,7 @@ from deploy.episode import EpisodeRunner, Operation, Pilot, Reset
 from deploy.interrupts import deferred_interrupts, handling
 from deploy.moves import can_move
 from deploy.parity import Check, holds, require, skipped
+from deploy.placing import Placing, placed_joints
 from deploy.preflight import preflight
 from deploy.realtime import real_time
 from deploy.recorder import Recorder
@@ -106,6 +107,7 @@ def run_on_port(
     guard_floor: float | None = None,
     shadow: bool = False,
     move: bool = True,
+    placed_within: Placing | None = None,
     any_delay: bool = False,
     cpu: int | None = None,
     notify: Callable[[str], None] = print,
@@ -119,6 +121,8 @@ def run_on_port(
     planned = plan_episodes(bundle.script, spec.rate, episodes, MAX_DURATION_S if open_ended else duration)
     if steering:
         planned = [planned[0].model_copy(update={"goal": tuple(steering.goal.values())})]
+    if (placed := placed_joints(spec, placed_within)) and shadow:
+        raise InputError("A shadow run has no start pose. Leave out --placed-within.")
     if record is not None:
         refuse_existing(record, overwrite)
     rule, guarded = choose_guard(bundle.monitor.guard, guard, guard_floor, explore)
@@ -126,7 +130,9 @@ def run_on_port(
     monitored = guard or episodes is not None
     controller = Controller(bundle, engine, explore, seed, guard=rule, monitored=monitored, notify=notify)
     move = move and can_move(spec) and not shadow
-    operation = Operation((), shadow, move, bundle.script.stops_at_zero, steering, status)
+    operation = Operation(
+        (), shadow, move, bundle.script.stops_at_zero, steering, status, placed_within=placed
+    )
     with ExitStack() as stack:
         stack.enter_context(handling(lambda *_: operation.finish.set(), signal.SIGUSR1))
         if steering and steer:  # first, or its thread would inherit the priority
@@ -138,7 +144,7 @@ def run_on_port(
         require(checks, "Refusing to arm.")
         for check in (*checks, *granted):
             notify(f"{check.status:8}{check.name}: {check.detail}")
-        start = StartPose(spec, bundle.script.start_ranges, robot.simulated, notify, move)
+        start = StartPose(spec, bundle.script.start_ranges, robot.simulated, notify, move and not placed)
         reset: Reset = (lambda *_: None) if shadow else start
         checked = replace(operation, checks=(*checks, *granted))
         return run_episodes(

@@ -42,7 +42,7 @@ class StartPose:
         self._wait_for_pose(safety)
 
     def _ask(self, script: ScriptedEpisode, safety: SafetyLayer, failure: str) -> None:
-        pose = ", ".join(f"{name} = {at:.2f}" for name, at in script.start.items() if name not in self._moved)
+        pose = ", ".join(f"{name} = {at:.3f}" for name, at in script.start.items() if name not in self._moved)
         question = f"The robot was stopped ({failure}). Check it. " if failure else ""
         question += f"Put the robot at its start ({pose}). " if pose else ""
         question += "It will move to its start pose, whatever is in the way. " if self._moved else ""

@@ -9,7 +9,7 @@ from deploy.parity import Check
 from deploy.robot import Realness
 from deploy.stages import STAGES, Tail
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.schema import Schema
+from firmware_bridge.schema import NonNegative, Schema
 from firmware_bridge.spec import RobotSpec
 from firmware_bridge.timing import Timing
 
@@ -20,6 +20,7 @@ EPISODE_START = "/episode/start"
 READING = "/reading"
 COMMAND = "/command"
 EPISODE_END = "/episode/end"
+IDLE = "/idle"
 EVENT = "/event"
 LINK = "/link"
 RUN_END = "/run/end"
@@ -51,6 +52,7 @@ class EpisodeStart(Schema):
     script: ScriptedEpisode
     measured_start: dict[str, float]  # the joints' positions just before arming
     explore: bool
+    placed_within: dict[str, NonNegative] = {}  # rad or m of the script's start, by a jig or marks
 
 
 class EpisodeEnd(Schema):
@@ -85,6 +87,8 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
 
     pose = record(dict.fromkeys(spec.joints, number))
     script = record({"start": pose, "goal": vector, "steps": integer})
+    sensors = record(dict.fromkeys(spec.sensor_widths, vector))
+    sensed = {"device_time": number, "sensors": sensors, "delay": number}
     topics: dict[str, dict[str, Any]] = {
         RUN: {
             "format": integer,
@@ -96,18 +100,14 @@ def json_schemas(spec: RobotSpec, counters: list[str]) -> dict[str, dict[str, An
             "log": record({"file": text, "derived_velocity": flag}),
             "checks": {"type": "array", "items": record(dict.fromkeys(Check.model_fields, text))},
         },
-        EPISODE_START: {"script": script, "measured_start": pose, "explore": flag},
-        READING: {
-            **dict.fromkeys(("device_time", "host_time", "delay", "lower_bound"), number),
-            "sensors": record(dict.fromkeys(spec.sensor_widths, vector)),
-            "goal": vector,
-            "torque": vector,
-        },
+        EPISODE_START: {"script": script, "measured_start": pose, "explore": flag, "placed_within": pose},
+        READING: {**sensed, "host_time": number, "lower_bound": number, "goal": vector, "torque": vector},
         COMMAND: {
             **dict.fromkeys(("host_time", "log_prob"), number),
             **dict.fromkeys(("action", "noise", "policy_command", "sent"), vector),
         },
         EPISODE_END: {"end": text, "steps": integer},
+        IDLE: sensed,
         EVENT: {"host_time": number, "kind": text, "text": text},
         LINK: {"counters": record(dict.fromkeys(counters, integer))},
         RUN_END: {

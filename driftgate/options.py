@@ -7,6 +7,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 if TYPE_CHECKING:
+    from deploy.placing import Placing
     from firmware_bridge.calibration import Calibration
     from hil.station import Station
 
@@ -36,6 +37,13 @@ Body = Annotated[
     str | None, Option("--body", metavar="ROBOT", help="Simulate this robot file, and not the policy's own.")
 ]
 Move = Annotated[bool, Option(help="On a port, reset by a move to the start pose, and not by a prompt.")]
+PlacedWithin = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE|JOINT=SIZE,...",
+        help="A jig or marks set the start pose to this many rad or m. It then checks the encoders' zeros.",
+    ),
+]
 FixedBase = Annotated[
     bool, Option("--fixed-base", help="The base was held still, and nothing touched the robot.")
 ]
@@ -84,6 +92,12 @@ def open_calibration(path: Path | None) -> "Calibration | None":
     from firmware_bridge.calibration import read_calibration
 
     return read_calibration(path) if path else None
+
+
+def open_placing(text: str | None) -> "Placing | None":
+    from deploy.placing import parse_placing
+
+    return None if text is None else parse_placing(text)
 
 
 def open_station(

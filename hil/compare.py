@@ -163,7 +163,7 @@ def _against_approved(
 
 def _diagnose(subject: Subject, evidence: Evidence) -> Diagnosis:
     scene = subject.scene.model_copy(update={"robot": evidence.robot})
-    return diagnose(scene, evidence.episodes or evidence.stillborn, evidence.counters)
+    return diagnose(scene, [*evidence.episodes, *evidence.stillborn], evidence.counters, idle=evidence.idle)
 
 
 def _mismatch(evidence: Evidence) -> list[Cause]:

@@ -13,7 +13,7 @@ from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
 from deploy.loading import load
 from deploy.parity import failures
-from deploy.recording import RecordedEpisode, Recording, read_recording
+from deploy.recording import Readings, RecordedEpisode, Recording, read_recording
 from deploy.replay import check_recording
 from deploy.robot import Realness
 from deploy.topics import STARVED
@@ -37,6 +37,7 @@ class Evidence:
     scripts: list[ScriptedEpisode] = field(default_factory=list)  # what the simulated robots must run
     whole: list[bool] = field(default_factory=list)  # it ran to its end, so its success means something
     stillborn: list[RecordedEpisode] = field(default_factory=list)  # those that failed before a step
+    idle: list[Readings] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
     realness: list[Realness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -92,6 +93,12 @@ class Evidence:
 def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -> Evidence:
     evidence, policy = Evidence(bundle.contract.robot), load(bundle, "cpu").policy
     seen: set[bytes] = set()
+
+    def is_new(readings: Readings) -> bool:
+        count, content = len(seen), readings.sensors["joint_pos"].tobytes() + readings.device_time.tobytes()
+        seen.add(hashlib.sha256(content).digest())
+        return len(seen) > count
+
     for path in paths:
         recording = read_recording(path)
         _check_origin(recording, bundle, path)
@@ -112,20 +119,17 @@ def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -
         else:
             evidence.rig_fault = evidence.rig_fault or recording.rig_fault
         evidence.counters.update(recording.counters)
+        evidence.idle += [each for each in recording.idle if is_new(each)]
         if recording.realness not in evidence.realness:
             evidence.realness.append(recording.realness)
         if not recording.complete and not recording.rig_fault:
             evidence.notes.append(f"{path.name} stops early, and is judged on what it holds.")
         for number, episode in enumerate(recording.episodes, start=1):
             name = f"Episode {number} of {path.name}"
-            fingerprint = hashlib.sha256(
-                episode.sensors["joint_pos"].tobytes() + episode.device_time.tobytes()
-            )
-            if fingerprint.digest() in seen:
-                evidence.notes.append(f"{name} repeats another, and is left out.")
-            else:
-                seen.add(fingerprint.digest())
+            if is_new(episode):
                 evidence.add(episode, name)
+            else:
+                evidence.notes.append(f"{name} repeats another, and is left out.")
     if len({episode.explore for episode in evidence.episodes}) > 1:
         raise InputError(
             "Some of these recordings were made with --explore and some without. Compare each kind apart."

@@ -10,6 +10,8 @@ import torch
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Controller
+from deploy.episode import Operation
+from deploy.placing import Placing, placed_joints
 from deploy.robot import SerialRobot
 from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, choose_guard, plan_episodes, run_episodes
@@ -85,15 +87,18 @@ def record_on_rig(
     calibration: Calibration | None = None,
     drawn: bool = False,
     realtime: bool = False,
+    placed_within: Placing | None = None,
     overwrite: bool = False,
     notify: Callable[[str], None] = lambda _: None,
 ) -> RunSummary:
     """Record the script's first `episodes`. In lockstep, the same seed gives the same messages.
 
     `body` takes the place of the bundle's robot. The guard is on only with a `guard_floor`.
+    The rig puts the body exactly at each start, and the recording says so unless `placed_within` claims less.
     """
     spec = bundle.contract.robot
     planned = plan_episodes(bundle.script, spec.rate, episodes)
+    placed = Operation(placed_within=placed_joints(spec, 0.0 if placed_within is None else placed_within))
     refuse_existing(path, overwrite)
     guard, _ = choose_guard(bundle.monitor.guard, guard_floor is not None, guard_floor, explore)
     scene = scene_of(bundle)
@@ -114,4 +119,4 @@ def record_on_rig(
     # One body's tensors are tiny, and autograd's bookkeeping would take a quarter of the time.
     with torch.inference_mode(), connect_to_rig(rig, rig.spec if drawn else spec, realtime) as robot:
         robot.calibrate(calibration)
-        return run_episodes(bundle.digest, robot, controller, planned, reset, path, overwrite, notify)
+        return run_episodes(bundle.digest, robot, controller, planned, reset, path, overwrite, notify, placed)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deploy.bundle import Bundle
+from deploy.placing import Placing
 from deploy.session import run_on_port
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError, unknown
@@ -35,6 +36,7 @@ class Station:
     baud: int = DEFAULT_BAUD
     move: bool = True  # on a port, to the start pose
     say: Callable[[str], None] = print
+    placed_within: Placing | None = None  # rad or m of each start, by a jig or marks
 
     def __post_init__(self) -> None:
         if is_port(self.rig) and (self.faults or self.drawn or self.body):
@@ -68,6 +70,7 @@ class Station:
                 seed=seed,
                 guard_floor=guard_floor,
                 move=self.move,
+                placed_within=self.placed_within,
                 any_delay=True,  # naming a delay, or adapting to it, is the job at hand
                 notify=self.say,
             )
@@ -85,6 +88,7 @@ class Station:
                 calibration=self.calibration,
                 drawn=self.drawn,
                 realtime=self.realtime,
+                placed_within=self.placed_within,
                 overwrite=overwrite,
                 notify=notify,
             )

@@ -17,11 +17,13 @@ from driftgate.options import (
     Move,
     Overwrite,
     Physics,
+    PlacedWithin,
     Recordings,
     RigName,
     RobotOrBundle,
     Seed,
     open_calibration,
+    open_placing,
     open_station,
 )
 from driftgate.terminal import Terminal, command, table
@@ -52,6 +54,7 @@ def run(
     calibration: CalibrationFile = None,
     baud: Baud = DEFAULT_BAUD,
     move: Move = True,
+    placed_within: PlacedWithin = None,
     body: Body = None,
     drawn: Annotated[
         bool, Option("--drawn", help="A robot drawn from the training ranges, not the nominal one.")
@@ -78,6 +81,7 @@ def run(
             realtime=realtime,
             baud=baud,
             move=move,
+            placed_within=open_placing(placed_within),
             say=terminal.say,
         )
         comparison = run_gate(

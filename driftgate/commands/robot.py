@@ -14,9 +14,11 @@ from driftgate.options import (
     Explore,
     Json,
     Overwrite,
+    PlacedWithin,
     Seed,
     SerialPort,
     open_calibration,
+    open_placing,
 )
 from driftgate.terminal import Terminal, command, table
 from firmware_bridge.errors import CheckFailed, InputError
@@ -46,6 +48,7 @@ def run(
         float | None, Option(metavar="VALUE", help="Replaces the bundle's floor. Lower trips less often.")
     ] = None,
     move: Annotated[bool, Option(help="Move to the start pose, and park at the end.")] = True,
+    placed_within: PlacedWithin = None,
     any_delay: Annotated[
         bool, Option("--any-delay", help="Arm even if the delay is not one that training covered.")
     ] = False,
@@ -93,6 +96,7 @@ def run(
             guard_floor=guard_floor,
             shadow=shadow,
             move=move,
+            placed_within=open_placing(placed_within),
             any_delay=any_delay,
             cpu=cpu,
             notify=terminal.say,

@@ -116,7 +116,9 @@ def doubted(causes: Sequence[Cause], doubt: Cause) -> list[Cause]:
     """Puts `doubt` ahead of the causes that were inferred through the model, and marks those."""
     measured = [each for each in causes if each.kind in _MEASURED]
     inferred = [
-        replace(each, confirmed=False) if each.fault else each for each in causes if each not in measured
+        replace(each, confirmed=False) if each.fault else each
+        for each in causes
+        if each not in (*measured, doubt)
     ]
     return [*measured, doubt, *inferred]
 

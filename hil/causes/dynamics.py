@@ -1,6 +1,6 @@
 """Faults of the body and its motors, fitted together on short windows of a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,7 +12,7 @@ from hil.causes.suspects import MOST_FAULTS, Belief, Finding, Inquest
 from hil.faults import KINDS
 from hil.fitting.fit import Fit, Information, miss_scale
 from hil.fitting.replay import Replay
-from hil.fitting.unknowns import SLOPE, TILT, Unknowns, sliding_joints
+from hil.fitting.unknowns import ARMATURE, SLOPE, SPRING, STRETCH, TILT, Unknowns, sliding_joints
 from hil.fitting.windows import cut
 from hil.ranking import Values
 from hil.smoothing.smoother import smooth
@@ -29,6 +29,9 @@ _HINTS = {
     "damping": "the damping of {part}",
     "contact_friction": "the floor's friction",
     SLOPE: "the slope of the ground along {part}",
+    SPRING: "the stiffness of a spring on {part}",
+    ARMATURE: "the armature of {part}",
+    STRETCH: "the scale of the encoder of {part}",
     TILT: "the IMU's mounting about {part}",
 }
 
@@ -78,6 +81,9 @@ class Dynamics:
 
     def doubt(self, rewired: bool = False) -> Cause | None:
         """If the faults that were found, here or in the wiring, leave much of the motion unexplained."""
+        stretched = [each for each in self.inquest.faults if each.suspect.kind == STRETCH]
+        if stretched:  # which spoils its zero, and every force that is worked out from it
+            return self._cause(stretched[0], False)
         if not (self.smoothed or self.misfit) and len(self.inquest.faults) == MOST_FAULTS:
             text = (
                 f"The replays call for {MOST_FAULTS} faults or more. One that has no name here is likelier."
@@ -120,7 +126,12 @@ class Dynamics:
         return Cause(kind, size, part, f"The fit lies {support}.", low, high, sliding=part in self.sliding)
 
 
-def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level: float) -> Dynamics | None:
+def fit_dynamics(
+    model: Model,
+    episodes: Sequence[RecordedEpisode],
+    noise_level: float,
+    zeros: Mapping[str, float] | None = None,
+) -> Dynamics | None:
     """By the smoother where that explains the motion, or else by replays. None if there is too little."""
     scene = model.scene
     effort = _ON_A_FLOOR if floor_pairs(model.mj) else _IN_THE_AIR
@@ -131,7 +142,7 @@ def fit_dynamics(model: Model, episodes: Sequence[RecordedEpisode], noise_level:
     else:
         return None
     unknowns, sliding, misfit = Unknowns(Model(scene.for_rig())), sliding_joints(model), None
-    if smoothed := smooth(scene, episodes, unknowns, noise_level):
+    if smoothed := smooth(scene, episodes, unknowns, noise_level, zeros):
         unknowns, information = unknowns.with_errors(smoothed.errors), smoothed.information
         inquest, count = Inquest(unknowns, information, Belief.of_training(unknowns)), smoothed.windows
         values = _next_values(unknowns, inquest, touches=False)

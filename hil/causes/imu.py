@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from deploy.recording import RecordedEpisode
+from deploy.recording import AnyReadings, Readings
 from firmware_bridge.spec import RobotSpec
 from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge
 from hil.ranking import Values
@@ -37,11 +37,11 @@ def turns(quaternions: Values) -> Values:
 
 
 def check_imu(
-    episodes: Sequence[RecordedEpisode], robot: RobotSpec
-) -> tuple[list[Cause], list[Gauge], list[RecordedEpisode]]:
+    episodes: Sequence[AnyReadings], robot: RobotSpec
+) -> tuple[list[Cause], list[Gauge], list[AnyReadings]]:
     """Also gives the episodes as a sound IMU would have read them."""
     causes, gauges, episodes = [], [], list(episodes)
-    lasted = sum(len(each.command) // _ticks(_SPAN, robot) for each in episodes) >= _FEWEST_SPANS
+    lasted = sum(each.steps // _ticks(_SPAN, robot) for each in episodes) >= _FEWEST_SPANS
     span = _SPAN if lasted else _SHORT_SPAN
     for orientation, gyro in imu_pairs(robot):
         turned, summed = _spans(episodes, orientation, gyro, robot, span)
@@ -74,12 +74,12 @@ def check_imu(
 
 
 def _spans(
-    episodes: Sequence[RecordedEpisode], orientation: str, gyro: str, robot: RobotSpec, span: float
+    episodes: Sequence[Readings], orientation: str, gyro: str, robot: RobotSpec, span: float
 ) -> tuple[Values, Values]:
     """How far the robot turned in each span, by either sensor."""
     ticks, spans = _ticks(span, robot), [np.zeros((0, 6))]
     for episode in episodes:
-        if whole := len(episode.command) // ticks * ticks:
+        if whole := episode.steps // ticks * ticks:
             rate = episode.sensors[gyro]
             summed = (rate[:-1] + rate[1:]) / 2 * np.diff(episode.device_time)[:, None]
             both = np.hstack([turns(episode.sensors[orientation].astype(float)), summed])
@@ -96,5 +96,5 @@ def _correlation(a: Values, b: Values) -> float:
     return float((a * b).sum() / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))
 
 
-def _changed(episode: RecordedEpisode, sensor: str, values: Values) -> RecordedEpisode:
+def _changed(episode: AnyReadings, sensor: str, values: Values) -> AnyReadings:
     return replace(episode, sensors=episode.sensors | {sensor: values.astype(np.float32)})

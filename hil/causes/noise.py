@@ -1,13 +1,15 @@
 """Noise and spikes, from the sensors against each other. No model of the body is needed."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from deploy.recording import RecordedEpisode
+from deploy.recording import Readings
 from firmware_bridge.spec import RobotSpec
 from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge, share_interval
 from hil.causes.imu import imu_pairs, turns
@@ -22,6 +24,7 @@ _FEWEST_SAMPLES = 80
 _TAPS = 4  # rates that predict one change
 _OUTLIER = 3.0  # standard deviations
 _MAD_ERROR, _MODEL_ERROR = 1.4, 0.02  # of the level: over the root of the samples, and however many
+_MOST_POOLED = 4  # channels that count as independent
 _SMALLEST_NOISE, _SMALLEST_SPIKES = 0.1, 0.01  # a factor, and a share
 _SCALED = 0.15  # the share by which a rate may differ from its position's change
 _SCALED_TICK_BY_TICK = 0.1  # the same, as the noise lets one tick show it
@@ -55,9 +58,9 @@ class _Spikes:
     counted: Flags  # those of the samples at which motion could not pass for a spike
 
 
-def check_noise(episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> tuple[list[Cause], list[Gauge]]:
-    episodes = [each for each in episodes if len(each.command) >= _TAPS]
-    if sum(len(each.command) for each in episodes) < _FEWEST_SAMPLES:
+def check_noise(episodes: Sequence[Readings], robot: RobotSpec) -> tuple[list[Cause], list[Gauge]]:
+    episodes = [each for each in episodes if each.steps >= _TAPS]
+    if sum(each.steps for each in episodes) < _FEWEST_SAMPLES:
         return [], []
     causes, levels = [], {}
     turning = {name for name, each in robot.sensors.items() if each.kind == "orientation"}
@@ -95,21 +98,28 @@ def _scaled(channel: _Channel, weights: Values) -> list[Cause]:
 
 
 def _noise(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> Iterator[Gauge]:
-    """Fast motion adds to every channel's level, so the quietest is nearest the truth."""
+    """Fast motion adds to every channel's level, so the quietest are nearest the truth.
+
+    The very quietest is so partly by luck, and is pooled with those that chance could put above it.
+    """
     if not levels:
         return
     name = min(levels, key=levels.__getitem__)
     (level, count), (least, most) = levels[name], robot.uncertainty.sensor_noise
     nominal = (least + most) / 2 or 1.0
-    size, reach = level / nominal, CONFIDENCE * np.hypot(_MAD_ERROR / count**0.5, _MODEL_ERROR)
+    error = _MAD_ERROR / count**0.5
+    quiet = [each for each, _ in levels.values() if each <= level * math.exp(_OUTLIER * error)]
+    size = fmean(quiet) / nominal
+    reach = CONFIDENCE * math.hypot(error / min(len(quiet), _MOST_POOLED) ** 0.5, _MODEL_ERROR)
     evidence = (
-        f"Even the quietest, {name}, scatters {level:.2g} times as much as declared about its own rate."
+        f"Even the quietest channels, such as {name}, scatter {fmean(quiet):.2g} times as much as declared "
+        "about their own rates."
     )
     reading = Cause("sensor_noise", size, evidence=evidence, low=size * (1 - reach), high=size * (1 + reach))
     yield Gauge(reading, (least / nominal, most / nominal), _SMALLEST_NOISE)
 
 
-def _spikes(episodes: Sequence[RecordedEpisode], name: str, sizes: list[float]) -> _Spikes:
+def _spikes(episodes: Sequence[Readings], name: str, sizes: list[float]) -> _Spikes:
     """Each episode's samples that lie far from the median of five on every axis, as a jolt's seldom do."""
     excess, jolts = [], []
     for episode in episodes:
@@ -150,7 +160,7 @@ def _spike_gauge(name: str, flags: Flags, robot: RobotSpec) -> Gauge:
 
 
 def _channels(
-    episodes: Sequence[RecordedEpisode], robot: RobotSpec, spikes: Mapping[str, list[Flags]]
+    episodes: Sequence[Readings], robot: RobotSpec, spikes: Mapping[str, list[Flags]]
 ) -> Iterator[_Channel]:
     """With no sample that has a lost tick or a spike among its rates."""
     late = [sliding_window_view(late_steps(each, robot), _TAPS - 1).any(1) for each in episodes]

@@ -9,12 +9,13 @@ import numpy as np
 
 from hil.faults import KINDS
 from hil.fitting.fit import Information
-from hil.fitting.unknowns import CONTACT_TIME, Unknowns
+from hil.fitting.unknowns import CONTACT_TIME, LACKS, Unknowns
 from hil.ranking import Values
 
 FALSE_ALARMS = 0.01  # the share of healthy robots with any suspect past its threshold
 _DRAWS, _TAILS = 20_000, (0.02, 0.002)
 _STEEPEST = 0.1  # standard deviations between those two
+_RARELY_LACKS = 30  # times fewer false alarms are spent on what the model may lack, which is gross or nothing
 MOST_FAULTS = 3
 _FREE = 100.0  # the spread that a found fault is allowed
 _SHARED_ERROR = 0.5  # of the simulator's error, the share of the variance that is the same on every joint
@@ -106,9 +107,11 @@ class Inquest:
         far, rate = far.clip(min=1.0), (far - near).clip(min=_STEEPEST)
         # Rarity is in powers of ten. Each kind has the same share of false alarms, however many its parts.
         odds, kinds = [each.odds for each in self._suspects], [each.kind for each in self._suspects]
-        parts, scores = np.log10([kinds.count(each) for each in kinds]), scores * odds
+        parts = np.log10([kinds.count(each) * (_RARELY_LACKS if each in LACKS else 1) for each in kinds])
+        scores = scores * odds
         rarity, usual = ((each - far) / rate - parts for each in (scores, healthy * odds))
         scores *= rarity > np.quantile(usual.max(1), 1 - FALSE_ALARMS)
+        scores[self._freed] = 0
         return int(scores.argmax()) if scores.any() else None
 
     def _finding(self, index: int) -> Finding:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from deploy.recording import RecordedEpisode
+from deploy.recording import AnyReadings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.causes.cause import Cause
 from hil.faults import Fault
@@ -61,13 +61,20 @@ def _mistakes(robot: RobotSpec) -> list[Fault]:
     return signs + [Fault("joint_swap", joint=a, other=b) for a, b in combinations(robot.joints, 2)]
 
 
+def rewired(readings: AnyReadings, robot: RobotSpec, faults: Sequence[Fault]) -> AnyReadings:
+    """With the joints' readings as they would be without these mistakes, undone in this order."""
+    sensors = dict(readings.sensors)
+    for fault in faults:
+        encoders, _ = channel_maps(robot, [fault])
+        sensors |= {name: sensors[name] @ encoders.T for name in ("joint_pos", "joint_vel")}
+    return replace(readings, sensors=sensors)
+
+
 def _undo(fault: Fault, episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> list[RecordedEpisode]:
     encoders, motors = channel_maps(robot, [fault])
     return [
         replace(
-            each,
-            sensors=each.sensors
-            | {name: each.sensors[name] @ encoders.T for name in ("joint_pos", "joint_vel")},
+            rewired(each, robot, [fault]),
             command=each.command @ motors.T,
             measured_start=dict(
                 zip(robot.joints, (encoders @ list(each.measured_start.values())).tolist(), strict=True)
@@ -85,6 +92,12 @@ def _away(episodes: Sequence[RecordedEpisode]) -> Values:
             for each in episodes
         ]
     )
+
+
+def _misplacement(episodes: Sequence[RecordedEpisode]) -> float:
+    """Only of the joints that something other than their encoders put at the start."""
+    placed = [[name in each.placed_within for name in each.measured_start] for each in episodes]
+    return float((_away(episodes) * placed).mean(0).sum())
 
 
 def _by_start_pose(
@@ -118,8 +131,11 @@ def _by_replay(
     as_read = costs(episodes, _SCREENED)
     if len(as_read) < _FEWEST_WINDOWS:
         return None
+    furthest = _misplacement(episodes) + _GROSS
     screened = {
-        fault: costs(some, _SCREENED).mean() for fault, some in mended.items() if _in_range(some, scene.robot)
+        fault: costs(some, _SCREENED).mean()
+        for fault, some in mended.items()
+        if _in_range(some, scene.robot) and _misplacement(some) < furthest
     }
     finalists = [
         each
@@ -150,7 +166,7 @@ def _by_replay(
 
 
 def _in_range(episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> bool:
-    """Whether the joints could have been where they usually were."""
-    usual = np.median(np.concatenate([each.sensors["joint_pos"] for each in episodes]), axis=0)
-    low, high = np.array([joint.range or (-np.inf, np.inf) for joint in robot.joints.values()]).T
+    """Whether the joints could have started so. Later, a miswired motor may well drive one past its range."""
+    usual = np.median([list(each.measured_start.values()) for each in episodes], axis=0)
+    low, high = np.array([joint.fault_range or (-np.inf, np.inf) for joint in robot.joints.values()]).T
     return bool(((low - _PAST_RANGE <= usual) & (usual <= high + _PAST_RANGE)).all())

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hil.fitting.states import States, base_imu, reading_noise
-from hil.fitting.unknowns import CONTACT_TIME, SLOPE, TILT, Unknowns
+from hil.fitting.unknowns import CONTACT_TIME, LACKS, TILT, Unknowns
 from hil.fitting.windows import Windows, between, mean_commands
 from hil.ranking import Values
 from sim_train.drive import Drive
@@ -80,7 +80,7 @@ class Replay:
 
     def reach(self) -> NDArray[np.bool_]:
         """(unknowns, channels): what each unknown can change."""
-        return np.array([[each.kind != SLOPE] * len(self.noise) for each in self.unknowns.all])
+        return np.array([[each.kind not in LACKS] * len(self.noise) for each in self.unknowns.all])
 
     def stand(self, values: Values) -> None:
         self.states.stand(*self._errors(self.unknowns.named(values)))

@@ -12,14 +12,18 @@ from hil.ranking import Values
 from sim_train.physics.model import Model, floor_pairs
 
 TILT, CONTACT_TIME = "imu_tilt", "contact_time"
-SLOPE = "slope"  # rad by which gravity leans along x or y. No replay fits it
+# What a model may lack, and only the smoother fits.
+SLOPE = "slope"  # rad by which gravity leans along x or y
+SPRING, ARMATURE = "spring", "added_armature"  # N m/rad towards a joint's home, and kg m2
+STRETCH = "encoder_stretch"  # the share by which an encoder overstates the travel from home
+LACKS = SLOPE, SPRING, ARMATURE, STRETCH
 _FORCES, _ARMATURE_ERROR = ("motor_strength", "friction", "damping", "mass", "payload"), 0.1
 _CONTACT_TIMES = 0.01, 0.025  # s, from a hard floor to MuJoCo's default and a little more
 
 
 @dataclass(frozen=True)
 class Unknown:
-    kind: str  # a field of `Uncertainty`, or one of the three above
+    kind: str  # a field of `Uncertainty`, or one of those above
     part: str | None  # a joint, a body or an axis
     low: float
     high: float
@@ -32,9 +36,8 @@ class Unknowns:
     """One vector. Friction is in N m, and the rest are in the units of `Uncertainty`."""
 
     def __init__(self, model: Model, listed: Sequence[Unknown] = ()) -> None:
-        """By default, those in which the robots of training differ, and the slope."""
-        slopes = [Unknown(SLOPE, axis, 0, 0, 0.02, -np.inf) for axis in "xy"]
-        self.all = list(listed) or trained_ranges(model) + slopes
+        """By default, those in which the robots of training differ, and what their model may lack."""
+        self.all = list(listed) or trained_ranges(model) + _lacks(model)
         self.low, self.high, self.error, self.least, self.most = np.array(
             [(each.low, each.high, each.error, each.least, each.most) for each in self.all]
         ).T
@@ -105,4 +108,17 @@ def trained_ranges(model: Model) -> list[Unknown]:
     if imu := base_imu(model):
         bias = robot.sensors[imu[0]].bias
         listed += [Unknown(TILT, axis, -bias, bias, 0.003, -np.inf) for axis in "xyz"]
+    return listed
+
+
+def _lacks(model: Model) -> list[Unknown]:
+    listed = [Unknown(SLOPE, axis, 0, 0, 0.02, -np.inf) for axis in "xy"]
+    robot = model.scene.robot
+    for name, dof in zip(robot.joints, model.dof_index, strict=True):
+        inertia, motor = model.mj.dof_M0[dof], robot.actuators.get(name)
+        listed += [
+            Unknown(SPRING, name, 0, 0, 0.02 * motor.torque_limit if motor else 0.2 * inertia, -np.inf),
+            Unknown(ARMATURE, name, 0, 0, 0.08 * inertia, -0.5 * model.mj.dof_armature[dof]),
+            Unknown(STRETCH, name, 0, 0, 0.02, -0.9),
+        ]
     return listed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from deploy.recording import RecordedEpisode
+from deploy.recording import Readings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.ranking import Values
 
@@ -51,7 +51,7 @@ class Windows:
         return self.sensors[name][:, self.lead]
 
 
-def late_steps(episode: RecordedEpisode, robot: RobotSpec) -> NDArray[np.bool_]:
+def late_steps(episode: Readings, robot: RobotSpec) -> NDArray[np.bool_]:
     """Those that did not last one period, as when a tick was lost."""
     return np.abs(np.diff(episode.device_time) * robot.rate - 1) > _ON_TIME
 

@@ -51,13 +51,15 @@ class Body:
             self.moved_by[body] = self.moved_by[mj.body_parentid[body]] + (mj.dof_bodyid == body)
         self._factors = np.ones(mj.nbody)
 
-    def weigh(self, factors: Values, payload: float, slope: Values) -> None:
+    def weigh(self, factors: Values, payload: float, slope: Values, armature: Values) -> None:
+        """`armature` is added to the joints' own."""
         nominal, loaded = self.model.mj, self.model.loaded_body
         self._factors = np.r_[1, factors]
         self._factors[loaded] = max(self._factors[loaded] + payload / nominal.body_mass[loaded], _LIGHTEST)
         self.mj.opt.gravity = nominal.opt.gravity + self._g * np.r_[slope, 0]
         self.mj.body_mass[:] = nominal.body_mass * self._factors
         self.mj.body_inertia[:] = nominal.body_inertia * self._factors[:, None]
+        self.mj.dof_armature[self.model.dof_index] = nominal.dof_armature[self.model.dof_index] + armature
         mujoco.mj_setConst(self.mj, self._data)
 
     def moved(self, path: Values, change: Values) -> Values:

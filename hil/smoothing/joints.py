@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erf
 
-from hil.fitting.unknowns import Unknowns
+from hil.fitting.unknowns import SPRING, STRETCH, Unknowns
 from hil.ranking import Values
+from hil.smoothing.readings import encoded
 from sim_train.physics.model import Model
 
 _CREEP = 0.3  # of a velocity's noise: slower than this, the direction of friction is in doubt
@@ -56,22 +57,35 @@ class Joints:
         force, by_position, by_velocity, variance = np.zeros((4, steps, mj.nv))
         by_value = np.zeros((steps, mj.nv, len(values)))
 
-        read = np.r_[before[0], position + named["encoder_offset"]], np.r_[before[1], velocity[:-1, dofs]]
+        away, speed, stretch = (
+            position - model.home[model.qpos_index],
+            velocity[:-1, dofs],
+            1 + named[STRETCH],
+        )
+        read = np.r_[before[0], encoded(model, named, position)], np.r_[before[1], stretch * speed]
         asked, saturated = self._asked(command, *(each[:, driven] for each in read))
         torque, slower = (self._lagged(asked, named["motor_lag"] + more)[-steps:] for more in (0, _LAG_NUDGE))
         strength = named["motor_strength"]
         gain = strength * self._strength * (~saturated & (asked != 0))[-steps:]
         force[:, motors] = -strength * torque
-        by_position[:, motors], by_velocity[:, motors] = gain * self._kp, gain * self._kd
+        by_position[:, motors] = gain * self._kp * stretch[driven]
+        by_velocity[:, motors] = gain * self._kd * stretch[driven]
         by_value[:, motors, places["motor_strength"]] = -torque
         by_value[:, motors, places["motor_lag"]] = strength * (torque - slower) / _LAG_NUDGE
         by_value[:, motors, np.take(places["encoder_offset"], driven)] = gain * self._kp
+        by_value[:, motors, np.take(places[STRETCH], driven)] = gain * (
+            self._kp * away[:, driven] + self._kd * speed[:, driven]
+        )
         # A drive's loop runs on readings of its own, with their noise.
         variance[:, motors] = (
             np.square(self._kp * noise["joint_pos"][driven])
             + np.square(self._kd * noise["joint_vel"][driven])
             + np.square(self._limit) * (_RIPPLE**2 + _SATURATED**2 * saturated[-steps:])
         )
+
+        force[:, dofs] += named[SPRING] * away
+        by_position[:, dofs] += named[SPRING]
+        by_value[:, dofs, places[SPRING]] = away
 
         damped = dofs[mj.dof_damping[dofs] > 0]
         viscous = mj.dof_damping[damped] * velocity[:-1, damped]

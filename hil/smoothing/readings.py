@@ -7,7 +7,7 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.spatial.transform import Rotation, Slerp
 
 from hil.fitting.states import base_imu, mounting_of
-from hil.fitting.unknowns import TILT, Unknowns
+from hil.fitting.unknowns import STRETCH, TILT, Unknowns
 from hil.fitting.windows import Windows
 from hil.ranking import Values
 from hil.smoothing.body import Passage, attitude
@@ -15,6 +15,11 @@ from hil.smoothing.least_squares import Term
 from sim_train.physics.model import Model
 
 GYRO_BIAS = "gyro_bias"
+
+
+def encoded(model: Model, named: Mapping[str, Values], position: Values) -> Values:
+    """What the encoders read at these positions."""
+    return position + named["encoder_offset"] + named[STRETCH] * (position - model.home[model.qpos_index])
 
 
 class Readings:
@@ -31,12 +36,12 @@ class Readings:
         self._came = came = np.isfinite(position).all(1)
         self.joints = CubicHermiteSpline(self._time[came], position[came], velocity[came])
 
-    def first_path(self) -> Values:
+    def first_path(self, offsets: Values) -> Values:
         """Through the readings. A floating base stays where it is, and only turns."""
         model = self._model
         times = np.arange(-1, self._steps[-1] + 1) * model.mj.opt.timestep
         path = np.tile(model.home, (len(times), 1))
-        path[:, model.qpos_index] = self.joints(times)
+        path[:, model.qpos_index] = self.joints(times) - offsets
         if self._imu:
             turned = Slerp(self._time, self._seen())(times.clip(max=self._time[-1]))
             path[:, 3:7] = (turned * self._mountings[0].inv()).as_quat(scalar_first=True)
@@ -49,10 +54,13 @@ class Readings:
         pose, velocity, timestep = path[self._steps + 1], passage.velocity[self._steps], model.mj.opt.timestep
         shape, dofs, joints = (len(pose), len(self._noise)), model.dof_index, np.arange(len(model.dof_index))
         by_path, by_value = np.zeros((*shape, 2, model.mj.nv)), np.zeros((*shape, len(values)))
-        misses = [pose[:, model.qpos_index] + named["encoder_offset"] - read[0], velocity[:, dofs] - read[1]]
-        by_path[:, joints, 1, dofs] = by_value[:, joints, places["encoder_offset"]] = 1
-        by_path[:, len(joints) + joints, 1, dofs] = 1 / timestep
-        by_path[:, len(joints) + joints, 0, dofs] = -1 / timestep
+        position, speed, gain = pose[:, model.qpos_index], velocity[:, dofs], 1 + named[STRETCH]
+        misses = [encoded(model, named, position) - read[0], gain * speed - read[1]]
+        by_path[:, joints, 1, dofs], by_value[:, joints, places["encoder_offset"]] = gain, 1
+        by_path[:, len(joints) + joints, 1, dofs] = gain / timestep
+        by_path[:, len(joints) + joints, 0, dofs] = -gain / timestep
+        by_value[:, joints, places[STRETCH]] = position - model.home[model.qpos_index]
+        by_value[:, len(joints) + joints, places[STRETCH]] = speed
         if self._imu:
             to_sensor, to_gyro = (each.inv().as_matrix() for each in self._mountings)
             expected = attitude(pose) * self._mountings[0] * Rotation.from_rotvec(named[TILT])

@@ -1,6 +1,6 @@
 """Gauss-Newton over the unknowns and every window's path at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from deploy.recording import RecordedEpisode
 from hil.fitting.fit import Information, resolved
 from hil.fitting.states import base_imu, reading_noise
-from hil.fitting.unknowns import SLOPE, Unknown, Unknowns
+from hil.fitting.unknowns import ARMATURE, SLOPE, SPRING, STRETCH, Unknown, Unknowns
 from hil.fitting.windows import Windows, mean_commands
 from hil.ranking import Values
 from hil.smoothing.body import Body
@@ -32,13 +32,15 @@ class Plan:
 
 _IN_THE_AIR = Plan((1.6, 0.5, 0.2), 1, (4, 2, 1, 1))
 _ON_FEET = Plan((0.5, 0.3, 0.16), 2, (16, 16, 8, 4, 2, 1, 1, 1))
-_FEWEST_SECONDS = 1.5
+_FEWEST_SECONDS = 0.5
 _MOST_STEPS, _MOST_SLOPES = 20_000, 17e6  # which bound the time and the memory
 _LEAD = 2  # ticks
 _USUAL = 1.5  # times the median window's misfit, past which a window counts for less
 _FITS, _SETTLED = 1.3, 0.5  # times the noise, in the worst channel, and the last step in `Unknowns.scale`
-_DOUBTED = 0.07  # and more with each lost tick, since a lost command spoils the ticks around it
+_MORE_PASSES = 2  # if it has not settled
+_DOUBTED = 0.07  # and more with each lost tick, which may hide a lost command
 _FAINT, _ROUNDING = 1e-3, 1e-9  # of an unknown's precision, and of a blend's against its parts'
+_HELD, _LET_GO, _LACKING = 1e6, 0.1, 3.0  # priors' precisions, and a size, in `Unknowns.scale`
 _GYRO_BIAS, _GIVE = 0.02, 0.003  # rad/s and m, the spreads that are expected
 
 
@@ -63,9 +65,16 @@ def can_smooth(model: Model) -> bool:
 
 
 def smooth(
-    scene: Scene, episodes: Sequence[RecordedEpisode], unknowns: Unknowns, noise_level: float = 1.0
+    scene: Scene,
+    episodes: Sequence[RecordedEpisode],
+    unknowns: Unknowns,
+    noise_level: float = 1.0,
+    zeros: Mapping[str, float] | None = None,
 ) -> Smoothed | None:
-    """None unless it applies to this robot, and explains these readings to about their noise."""
+    """None unless it applies to this robot, and explains these readings to about their noise.
+
+    It starts from the encoders' offsets in `zeros`, since a large one would put the feet far from the floor.
+    """
     model = Model(scene.for_rig())
     if not can_smooth(model) or any(each.log for each in episodes):
         return None
@@ -75,40 +84,48 @@ def smooth(
         return None
     extras = [Unknown(GYRO_BIAS, axis, 0, 0, _GYRO_BIAS, -np.inf) for axis in "xyz"]
     extras.append(Unknown(GIVE, None, 0, 0, _GIVE, -np.inf))
-    smoother = _Smoother(model, Unknowns(model, [*unknowns.all, *extras]), windows, noise_level)
+    offsets = np.array([(zeros or {}).get(name, 0.0) for name in scene.robot.joints])
+    smoother = _Smoother(model, Unknowns(model, [*unknowns.all, *extras]), windows, noise_level, offsets)
     if len(smoother.stretches) * windows.ticks * scene.robot.period < _FEWEST_SECONDS:
         return None
     try:
         with np.errstate(over="raise", invalid="raise"):
             for index, slack in enumerate(plan.slacks):
                 step = smoother.improve(slack, hold=index < plan.held)
+            for _ in range(_MORE_PASSES):
+                step = step if step < _SETTLED else smoother.improve(1, hold=False)
     except (np.linalg.LinAlgError, FloatingPointError):
         return None
-    lost = float(np.isnan(windows.sensors["joint_pos"]).mean())
-    if not (smoother.misfit() < _FITS and smoother.doubted() < _DOUBTED + 3 * lost and step < _SETTLED):
+    lost, doubted = float(np.isnan(windows.sensors["joint_pos"]).mean()), smoother.doubted()
+    if not (smoother.misfit() < _FITS and doubted < _DOUBTED + 3 * lost and step < _SETTLED):
         return None
     count, give = len(unknowns.all), float(smoother.values[-1])
-    errors = smoothed_errors(model, unknowns, give, lost)
+    errors = smoothed_errors(model, unknowns, give, doubted)
     return Smoothed(smoother.values[:count], smoother.information(count), len(smoother.stretches), errors)
 
 
 class _Smoother:
-    def __init__(self, model: Model, unknowns: Unknowns, windows: Windows, noise_level: float) -> None:
+    def __init__(
+        self, model: Model, unknowns: Unknowns, windows: Windows, noise_level: float, offsets: Values
+    ) -> None:
         self._unknowns, self._body, noise = unknowns, Body(model), reading_noise(model, noise_level)
         joints, timestep, substeps = Joints(model, unknowns, noise), self._body.timestep, model.scene.substeps
         edges = np.arange(-_LEAD * substeps, windows.ticks * substeps + 1) - windows.delay[:, None] / timestep
         stretches = (
-            Stretch(self._body, joints, unknowns, Readings(model, unknowns, noise, windows, row), command)
+            Stretch(
+                self._body, joints, unknowns, Readings(model, unknowns, noise, windows, row), command, offsets
+            )
             for row, command in enumerate(mean_commands(windows.time / timestep, windows.command, edges))
         )
         self.stretches = [each for each in stretches if on_its_feet(model.mj, each.path[::substeps])]
         self.values = np.maximum(unknowns.nominal, unknowns.least)
+        self.values[unknowns.places["encoder_offset"]] += offsets
 
     def improve(self, slack: float, hold: bool) -> float:
         """Gives the largest change of an unknown, in its scale."""
         unknowns, values, scale = self._unknowns, self.values, self._unknowns.scale
         named = unknowns.named(values)
-        self._body.weigh(named["mass"], named["payload"].item(), named[SLOPE])
+        self._body.weigh(named["mass"], named["payload"].item(), named[SLOPE], named[ARMATURE])
         if hold:
             for each in self.stretches:
                 each.linearise(values, slack)[1](0 * values)
@@ -118,11 +135,25 @@ class _Smoother:
         forms = np.array(linear) * np.minimum(1, _USUAL * np.median(misfits) / misfits)[:, None, None] ** 2
         self._precisions = forms[:, :-1, :-1] * np.outer(scale, scale)
         self._pulls = self._precisions @ ((values - unknowns.nominal) / scale) - forms[:, :-1, -1] * scale
-        self._best = np.linalg.solve(self._precisions.sum(0) + np.eye(len(values)), self._pulls.sum(0))
+        self._best = self._solve(self._precisions.sum(0), self._pulls.sum(0))
         self.values = np.maximum(unknowns.nominal + self._best * scale, unknowns.least)
         for follow in follows:
             follow(self.values - values)
         return float(np.abs((self.values - values) / scale).max())
+
+    def _solve(self, precision: Values, pull: Values) -> Values:
+        """Of what a joint may lack, at most one is let move. Together they would mimic every other error."""
+        lacks = [place for kind in (SPRING, ARMATURE, STRETCH) for place in self._unknowns.places[kind]]
+        prior = np.ones(len(pull))
+        prior[lacks] = _HELD
+        covariance = np.linalg.inv(precision + np.diag(prior))
+        # Each one's size and variance, were it alone let go.
+        left = (1 - _HELD * covariance.diagonal()[lacks]).clip(min=1e-12) * _HELD
+        sizes = _HELD * (covariance @ pull)[lacks] / (left + 1)
+        best = int(np.argmax(np.square(sizes) * (left + 1)))
+        if abs(sizes[best]) > _LACKING:
+            prior[lacks[best]] = _LET_GO
+        return np.linalg.solve(precision + np.diag(prior), pull)
 
     def misfit(self) -> float:
         missed = np.concatenate([each.missed for each in self.stretches])

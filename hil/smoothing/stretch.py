@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from hil.fitting.unknowns import SLOPE, Unknowns
+from hil.fitting.unknowns import ARMATURE, SLOPE, Unknowns
 from hil.ranking import Values
 from hil.smoothing.body import Body, Passage
 from hil.smoothing.feet import GIVE, Feet
@@ -19,12 +19,18 @@ _ADRIFT, _ANCHOR = 1.0, 1e4  # 1/m2, which hold a floating base where nothing el
 
 class Stretch:
     def __init__(
-        self, body: Body, joints: Joints, unknowns: Unknowns, readings: Readings, command: Values
+        self,
+        body: Body,
+        joints: Joints,
+        unknowns: Unknowns,
+        readings: Readings,
+        command: Values,
+        offsets: Values,
     ) -> None:
         """`command` is by physics step, and starts early enough for the motors' lag to settle."""
         self._body, self._joints, self._unknowns = body, joints, unknowns
         self._readings, self._command, self._substeps = readings, command, body.model.scene.substeps
-        self.path = readings.first_path()
+        self.path = readings.first_path(offsets)
         early = np.arange(len(self.path) - 2 - len(command), 0) * body.timestep
         self._before = readings.joints(early), readings.joints(early, 1)
         self._stiffness, self.feet = np.zeros((len(self.path), body.mj.nv)), None
@@ -97,4 +103,5 @@ class Stretch:
         slopes[..., places["mass"]] = forces[..., 1:]
         slopes[..., places["payload"][0]] = forces[..., loaded] / body.model.mj.body_mass[loaded]
         slopes[..., places[SLOPE]] = body.by_slope(passage)
+        slopes[:, body.model.dof_index, places[ARMATURE]] = acceleration[:, body.model.dof_index]
         return slopes

@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import Field, model_validator
 
 from deploy.bundle import Bundle, read_bundle
+from deploy.placing import placed_joints
 from firmware_bridge.calibration import read_calibration
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.port import DEFAULT_BAUD
@@ -44,6 +45,7 @@ class Case(Schema):
     realtime: bool = False
     baud: Annotated[int, Field(ge=1)] = DEFAULT_BAUD
     calibration: str | None = None
+    placed_within: float | dict[str, float] | None = None
     baseline: str | None = None  # an approved recording, or a folder of them
     expect: Verdict = "pass"
     cause: str | None = None  # the kind that must come first
@@ -132,6 +134,9 @@ def _check(trial: Trial, bundle: Bundle, approving: bool) -> None:
     case = trial.case
     if (case.rig is None or is_port(case.rig)) and (case.faults or case.drawn):
         raise InputError("only a simulated rig can be drawn or given faults. Remove them.")
+    if case.rig is None and case.placed_within is not None:
+        raise InputError("a command makes its own recording. Give it --placed-within instead.")
+    placed_joints(bundle.contract.robot, case.placed_within)
     for text in case.faults:
         parse_fault(text).parameter_columns(bundle.contract.robot)
     metrics = ["success_rate", *(name.removeprefix("result/") for name in statistics_of(bundle.monitor))]

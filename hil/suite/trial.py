@@ -132,6 +132,7 @@ def _judge(
         realtime=case.realtime,
         baud=case.baud,
         say=say,
+        placed_within=case.placed_within,
     )
     return run_gate(
         bundle,

@@ -80,7 +80,7 @@ def test_the_slopes_by_mass_and_by_gravity_are_what_mujoco_gives(quadruped):
     start = body.moved(body.model.home[None], random.normal(0, 0.3, (1, body.mj.nv)))
     path = body.moved(start.repeat(5, 0), random.normal(0, 0.01, (5, body.mj.nv)))
     factors, slope = random.uniform(0.5, 2, body.mj.nbody - 1), np.array([0.1, -0.2])
-    body.weigh(factors, 0.0, slope)
+    body.weigh(factors, 0.0, slope, 0.0)
     passage = body.along(path)
     by_mass = body.by_mass(passage, np.diff(passage.velocity, axis=0) / body.timestep)[..., 1:]
     heavier, steeper = random.uniform(0, 1, len(factors)), np.array([0.3, 0.2])
@@ -88,7 +88,7 @@ def test_the_slopes_by_mass_and_by_gravity_are_what_mujoco_gives(quadruped):
         ((factors + heavier, 0.0, slope), by_mass @ heavier),
         ((factors, 0.0, slope + steeper), body.by_slope(passage) @ steeper),
     ):
-        body.weigh(*changed)
+        body.weigh(*changed, 0.0)
         np.testing.assert_allclose(body.along(path).force - passage.force, expected, atol=1e-6)
 
 
@@ -107,13 +107,14 @@ def test_a_sloping_rail_is_no_wrong_zero(bundle, tmp_path):
     assert cause.kind == "unexplained" and "slope of the ground along x" in cause.evidence
 
 
-def test_a_spring_is_left_to_the_replays_unless_the_model_has_it(bundle, tmp_path):
+def test_a_spring_is_unexplained_unless_the_model_has_it(bundle, tmp_path):
     def spring(spec):
         spec.joint("cart").stiffness[0] = 3.0
 
     scene = scene_of(bundle)
     episodes = record(bundle, tmp_path, body=edited(scene, spring))
-    assert smoothed(scene, episodes) is None
+    (cause,) = fit_dynamics(Model(scene), episodes, 1.0).causes()
+    assert cause.kind == "unexplained" and "spring on cart" in cause.evidence
     assert smoothed(edited(scene, spring), episodes)["motor_strength"] == pytest.approx(1, abs=0.05)
 
 
