@@ -43,7 +43,8 @@ def check_zeros(
         spread = noise / len(placed) ** 0.5
         reach = CONFIDENCE * spread + within + joint.resolution / 2
         how = f"to within {within:g}" if within else "exactly"
-        evidence = f"That is its mean error at {len(placed)} start poses, at which it was placed {how}."
+        starts = f"mean error at {len(placed)} start poses" if len(placed) > 1 else "error at one start pose"
+        evidence = f"That is its {starts}, at which it was placed {how}."
         reading = Cause(
             "encoder_offset", size, name, evidence, size - reach, size + reach, sliding=name in sliding
         )

@@ -11,6 +11,7 @@ from deploy.bundle import read_bundle
 from deploy.recording import read_recording
 from hil.causes.diagnosis import diagnose
 from hil.causes.imu import check_imu
+from hil.causes.link import as_applied
 from hil.causes.noise import check_noise
 from hil.causes.suspects import Belief, Inquest
 from hil.causes.wiring import check_wiring
@@ -46,7 +47,9 @@ def bundle(bundle_path):
 def causes_of(bundle, tmp_path):
     def causes_of(*faults):
         recording = recorded(bundle, tmp_path, *faults)
-        return diagnose(scene_of(bundle), recording.episodes, recording.counters).causes()
+        return diagnose(
+            scene_of(bundle), recording.episodes, recording.counters, idle=recording.idle
+        ).causes()
 
     return causes_of
 
@@ -74,6 +77,26 @@ def test_a_fault_outside_the_catalogue_is_unexplained(causes_of, fault, hint):
     first, *rest = causes_of(fault)
     assert first.kind == "unexplained" and hint in first.evidence
     assert all(each.confirmed is False for each in rest if each.fault)
+
+
+@pytest.mark.parametrize("fault", ["sensor_noise=5", "spikes=0.1"])
+def test_the_sensors_of_a_robot_that_could_not_start_are_judged_at_rest(bundle, tmp_path, fault):
+    faults, path = [*map(parse_fault, ["joint_swap=cart,pole", fault])], tmp_path / "rig.mcap"
+    record_on_rig(bundle, "mujoco", path, episodes=3, faults=faults)
+    recording = read_recording(path)
+    assert [each.steps for each in recording.episodes] == [0] * 3
+    assert [each.steps for each in recording.idle] == [bundle.contract.robot.rate] * 3
+    causes = diagnose(scene_of(bundle), recording.episodes, {}, idle=recording.idle).causes()
+    assert [each.kind for each in causes] == [each.kind for each in faults]
+
+
+@pytest.mark.parametrize("loss", [0.0, 0.08])
+def test_the_firmwares_torque_shows_which_commands_were_lost(bundle, tmp_path, loss):
+    (episode,) = recorded(bundle, tmp_path, f"packet_loss={loss}", rig="mujoco").episodes
+    applied = as_applied(episode, bundle.contract.robot).command
+    lost = np.flatnonzero((applied != episode.command).any(-1))
+    assert len(lost) / episode.steps == pytest.approx(loss, rel=0.5)
+    np.testing.assert_array_equal(applied[lost], applied[lost - 1])
 
 
 def test_the_jolts_of_the_only_quiet_joint_are_not_spikes(bundle, tmp_path):
@@ -129,12 +152,11 @@ def test_a_wrong_imu_is_named_on_a_robot_that_tips_over_at_once(swaying, tmp_pat
     assert gauges and [each.kind for each in named] == [parse_fault(each).kind for each in faults]
 
 
-def test_swapped_joints_of_a_floating_robot_are_named_from_two_seconds(swaying, tmp_path):
+@pytest.mark.parametrize("joints", ["front_left_calf,rear_right_calf", "front_left_hip,rear_right_thigh"])
+def test_swapped_joints_of_a_floating_robot_are_named_from_two_seconds(swaying, tmp_path, joints):
     scene, toy = swaying
-    episodes = recorded(toy, tmp_path, "joint_swap=front_left_calf,rear_right_calf").episodes
-    assert [str(each.fault) for each in check_wiring(scene, episodes)[0]] == [
-        "joint_swap=front_left_calf,rear_right_calf"
-    ]
+    episodes = recorded(toy, tmp_path, f"joint_swap={joints}").episodes
+    assert [str(each.fault) for each in check_wiring(scene, episodes)[0]] == [f"joint_swap={joints}"]
 
 
 def test_robots_within_the_ranges_raise_few_alarms_and_one_beyond_them_is_found(swaying):

@@ -206,11 +206,15 @@ def test_serve_starts_the_script_again_for_each_host(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = server.stdout.readline().split()[-1]
-            for episodes, expected in ((1, [-0.2]), (2, [-0.2, 0.2])):
-                path = tmp_path / f"{episodes}.mcap"
-                summary = run_on_port(bundle, port, record=path, episodes=episodes, notify=print)
-                starts = [episode.sensors["joint_pos"][0, 0] for episode in read_recording(path).episodes]
+            for count, expected, jig in ((1, [-0.2], {}), (2, [-0.2, 0.2], {"cart": 0.001})):
+                path = tmp_path / f"{count}.mcap"
+                summary = run_on_port(
+                    bundle, port, record=path, episodes=count, placed_within=jig or None, notify=print
+                )
+                episodes = read_recording(path).episodes
+                starts = [each.sensors["joint_pos"][0, 0] for each in episodes]
                 np.testing.assert_allclose(starts, expected, atol=0.01)
+                assert [each.placed_within for each in episodes] == [jig] * count
             server.send_signal(signal.SIGINT)
             assert server.stdout.read().count("Armed.") == 3
             assert server.wait() == 130

@@ -10,6 +10,7 @@ from toy_bundle import toy_bundle
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording
 from hil.causes import dynamics
+from hil.causes.diagnosis import diagnose
 from hil.causes.dynamics import fit_dynamics
 from hil.faults import parse_fault
 from hil.fitting.unknowns import Unknowns
@@ -116,6 +117,23 @@ def test_a_spring_is_unexplained_unless_the_model_has_it(bundle, tmp_path):
     (cause,) = fit_dynamics(Model(scene), episodes, 1.0).causes()
     assert cause.kind == "unexplained" and "spring on cart" in cause.evidence
     assert smoothed(edited(scene, spring), episodes)["motor_strength"] == pytest.approx(1, abs=0.05)
+
+
+def test_an_encoder_with_the_wrong_scale_is_no_weak_motor(bundle, tmp_path):
+    episodes = record(bundle, tmp_path, "encoder_scale:cart=0.9")
+    (cause,) = diagnose(scene_of(bundle), episodes, {}).causes()
+    assert cause.kind == "unexplained" and "scale of the encoder of cart" in cause.evidence
+
+
+def test_an_added_armature_is_unexplained(quadruped, tmp_path):
+    joints = quadruped.robot.joints
+    heavy = joints | {"front_left_thigh": joints["front_left_thigh"].model_copy(update={"armature": 0.05})}
+    body = quadruped.model_copy(update={"robot": quadruped.robot.model_copy(update={"joints": heavy})})
+    home = np.array([each.home for each in joints.values()])
+    toy = toy_bundle(quadruped.robot, offset=home, steps=150, scene=quadruped)
+    episodes = record(toy, tmp_path, body=body, explore=True)
+    (cause,) = fit_dynamics(Model(quadruped), episodes, 1.0).causes()
+    assert cause.kind == "unexplained" and "armature of front_left_thigh" in cause.evidence
 
 
 def test_windows_span_lost_ticks(bundle, tmp_path):

@@ -87,6 +87,8 @@ def test_a_baseline_is_approved_then_kept_as_a_file_and_compared_with(write, tmp
         ("name = 'a'\nrig = 'gazebo'", "unknown rig"),
         ("name = 'a'\nrig = '/dev/ttyUSB0'\ndrawn = true", "only a simulated rig"),
         ("name = 'a'\nrig = 'mujoco'\ncommand = ['true']", "either a rig"),
+        ("name = 'a'\nplaced_within = { knee = 0.01 }", "unknown joint 'knee'"),
+        ("name = 'a'\ncommand = ['true']\nplaced_within = 0.01", "makes its own recording"),
         ("name = 'a'\ncause = 'delay'", "only drift has a cause"),
         ("name = 'a'\nlimits = { succes_rate = { at_least = 1 } }", "Did you mean 'success_rate'"),
         ("name = 'a'\n[[case]]\nname = 'a'", "two cases are named"),
