@@ -5,6 +5,7 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 import pytest
+import torch
 from toy_bundle import toy_bundle
 
 from deploy.bundle import read_bundle
@@ -13,14 +14,18 @@ from hil.causes import dynamics
 from hil.causes.diagnosis import diagnose
 from hil.causes.dynamics import fit_dynamics
 from hil.faults import parse_fault
+from hil.fitting.states import reading_noise
 from hil.fitting.unknowns import Unknowns
 from hil.record import record_on_rig
 from hil.smoothing.body import Body
+from hil.smoothing.joints import Joints
 from hil.smoothing.least_squares import Eliminated, Term
 from hil.smoothing.smoother import can_smooth, smooth
 from hil.smoothing.windows import even_windows
 from sim_train.agent import Agent
+from sim_train.drive import Drive
 from sim_train.physics.model import Model
+from sim_train.plant import Plant
 from sim_train.scene import SCENE, scene_of
 from sim_train.task_file import load_task
 
@@ -91,6 +96,26 @@ def test_the_slopes_by_mass_and_by_gravity_are_what_mujoco_gives(quadruped):
     ):
         body.weigh(*changed, 0.0)
         np.testing.assert_allclose(body.along(path).force - passage.force, expected, atol=1e-6)
+
+
+def test_the_smoothers_motors_are_the_simulators(quadruped):
+    flaws = {"kp_factor": 0.8, "kd_factor": 1.3, "strength": 0.9, "backlash": 0.02, "no_load_speed": 15.0}
+    motors = {name: each.model_copy(update=flaws) for name, each in quadruped.robot.actuators.items()}
+    scene = quadruped.model_copy(update={"robot": quadruped.robot.model_copy(update={"actuators": motors})})
+    plant = Plant(scene)
+    drive, rows = Drive(plant), []
+    drive.reset(plant.everyone)
+    for command in plant.home + torch.randn(60, 1, len(motors), generator=plant.generator):
+        before = plant.position.clone(), plant.velocity.clone()
+        plant.step(drive.torque(drive.pull(command), *before))
+        rows.append(torch.cat([command, *before, plant.torque]))
+    *given, delivered = torch.stack(rows, 1).numpy()
+    joints = Joints(plant.model, Unknowns(plant.model), reading_noise(plant.model, 1.0))
+    asked, saturated = joints._asked(*given)
+    assert saturated.any() and (asked == 0).any()
+    asked[0] = delivered[0]  # the simulator's motors start from rest
+    lag = plant.parameters["motor_lag"][0].numpy()
+    np.testing.assert_allclose(joints._lagged(asked, lag), delivered, atol=1e-3)
 
 
 def test_friction_at_twice_its_range_is_named_on_a_free_joint(bundle, tmp_path):
