@@ -40,6 +40,13 @@ def test_the_stored_sample_still_opens():
     np.testing.assert_allclose(episode.command, episode.action + 0.25 * episode.noise, atol=1e-6)
 
 
+def test_the_stored_sample_of_a_placed_robot_that_could_not_start_still_opens():
+    recording = read_recording(SAMPLE.with_stem("recording-format-1-idle"))
+    (episode,), (idle,) = recording.episodes, recording.idle
+    assert (episode.steps, episode.end, episode.placed_within) == (0, "limit", {"cart": 0.002})
+    assert idle.sensors["joint_pos"].shape == (51, 2) and idle.delay[-1] == pytest.approx(0.01)
+
+
 def test_the_reference_reader_finds_indexed_json_whose_fields_are_in_its_schema():
     with SAMPLE.open("rb") as file:
         reader = make_reader(file, validate_crcs=True)
