@@ -70,8 +70,12 @@ def parse(schema: type[S], values: Any, source: object) -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        problems = "\n  ".join(_describe(problem) for problem in error.errors()[:10])
-        raise InputError(f"{source}: {problems}") from None
+        # Pydantic also calls a list too short for the lack of the items that it has just refused.
+        parents = {each["loc"][:depth] for each in error.errors() for depth in range(len(each["loc"]))}
+        problems = [
+            each for each in error.errors() if each["type"] != "too_short" or each["loc"] not in parents
+        ]
+        raise InputError(f"{source}: " + "\n  ".join(map(_describe, problems[:10]))) from None
 
 
 def _describe(problem: Mapping[str, Any]) -> str:

@@ -82,6 +82,8 @@ def test_a_baseline_is_approved_then_kept_as_a_file_and_compared_with(write, tmp
 @pytest.mark.parametrize(
     ("case", "message"),
     [
+        ("seeds = [1]", r"case.0.name is missing. Add it.$"),
+        ("name = 'a'\nseeds = []", "at least 1 item"),
         ("name = 'a'\nfualts = []", "Did you mean 'faults'"),
         ("name = 'a'\nfaults = ['friction:knee=1']", "case 'a'.*unknown joint 'knee'"),
         ("name = 'a'\nrig = 'gazebo'", "unknown rig"),
