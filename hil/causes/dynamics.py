@@ -1,8 +1,8 @@
 """Faults of the body and its motors, fitted together on short windows of a recording."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import compress, islice
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hil.causes.suspects import MOST_FAULTS, Belief, Finding, Inquest
 from hil.faults import KINDS
 from hil.fitting.fit import Fit, Information, miss_scale
 from hil.fitting.replay import Replay
+from hil.fitting.states import reading_noise
 from hil.fitting.unknowns import ARMATURE, SLOPE, SPRING, STRETCH, TILT, Unknowns, sliding_joints
 from hil.fitting.windows import cut
 from hil.ranking import Values
@@ -20,6 +21,7 @@ from sim_train.physics.model import Model, floor_pairs
 from sim_train.scene import Scene
 
 _FEWEST_WINDOWS = 4
+_STILL = 3.0  # times its noise, a joint's speed. A slower path is mostly noise, and bends to suit any model
 _POOR_FIT, _LEFT_OVER = 2.0, 0.15  # times the noise, and of the excess that the nominal robot had
 _UNKNOWN = 10.0  # in `Unknowns.scale`: with a wider spread, the motion says nothing of a quantity
 _SUSPECT = 1.8  # standard deviations
@@ -142,7 +144,8 @@ def fit_dynamics(
     else:
         return None
     unknowns, sliding, misfit = Unknowns(Model(scene.for_rig())), sliding_joints(model), None
-    if smoothed := smooth(scene, episodes, unknowns, noise_level, zeros):
+    still = _still_joints(model, episodes, noise_level)
+    if smoothed := None if still else smooth(scene, episodes, unknowns, noise_level, zeros):
         unknowns, information = unknowns.with_errors(smoothed.errors), smoothed.information
         inquest, count = Inquest(unknowns, information, Belief.of_training(unknowns)), smoothed.windows
         values = _next_values(unknowns, inquest, touches=False)
@@ -150,16 +153,27 @@ def fit_dynamics(
         fit = Fit(Replay(scene, windows, noise_level))
         fit.settle_start()
         before = float(miss_scale(fit.misses).max())
-        (information, inquest, values), count = _by_replay(fit, effort), len(windows)
+        (information, inquest, values), count = _by_replay(fit, effort, still), len(windows)
         misfit = None if fit.replay.touches else (before, float(miss_scale(fit.misses).max()))
     motion = _motion(scene, episodes, seconds, values, sliding)
     return Dynamics(unknowns, information, inquest, sliding, count, misfit, motion, bool(smoothed))
 
 
-def _by_replay(fit: Fit, effort: Effort) -> tuple[Information, Inquest, Values]:
+def _still_joints(model: Model, episodes: Sequence[RecordedEpisode], noise_level: float) -> set[str]:
+    speed = np.sqrt(np.square(np.concatenate([each.sensors["joint_vel"] for each in episodes])).mean(0))
+    still = speed < _STILL * reading_noise(model, noise_level)["joint_vel"]
+    return set(compress(model.scene.robot.joints, still))
+
+
+def _by_replay(fit: Fit, effort: Effort, still: set[str]) -> tuple[Information, Inquest, Values]:
     unknowns, belief = fit.unknowns, Belief.of_training(fit.unknowns)
+    # A still joint's torque only follows its own noise, and the fit would smooth that away with a lag.
+    seen = [each.kind != "motor_lag" or each.part not in still for each in unknowns.all]
     for _ in range(effort.passes):
         information = fit.information()
+        information = replace(
+            information, precision=information.precision * np.outer(seen, seen), pull=information.pull * seen
+        )
         if not fit.replay.touches:  # there, the masses' own errors allow for it
             information = information.allowing(unknowns.scale_error(fit.values))
         inquest = Inquest(unknowns, information, belief)

@@ -9,13 +9,16 @@ import numpy as np
 
 from hil.faults import KINDS
 from hil.fitting.fit import Information
-from hil.fitting.unknowns import CONTACT_TIME, LACKS, Unknowns
+from hil.fitting.unknowns import CONTACT_TIME, LACKS, STRETCH, Unknowns
 from hil.ranking import Values
 
 FALSE_ALARMS = 0.01  # the share of healthy robots with any suspect past its threshold
 _DRAWS, _TAILS = 20_000, (0.02, 0.002)
 _STEEPEST = 0.1  # standard deviations between those two
 _RARELY_LACKS = 30  # times fewer false alarms are spent on what the model may lack, which is gross or nothing
+_BLURRED = (
+    0.04  # the spread of an encoder's scale, past which the smoother's leaning to small paths decides it
+)
 MOST_FAULTS = 3
 _FREE = 100.0  # the spread that a found fault is allowed
 _SHARED_ERROR = 0.5  # of the simulator's error, the share of the variance that is the same on every joint
@@ -112,6 +115,7 @@ class Inquest:
         rarity, usual = ((each - far) / rate - parts for each in (scores, healthy * odds))
         scores *= rarity > np.quantile(usual.max(1), 1 - FALSE_ALARMS)
         scores[self._freed] = 0
+        scores[(np.array(kinds) == STRETCH) & (precision < _BLURRED**-2)] = 0
         return int(scores.argmax()) if scores.any() else None
 
     def _finding(self, index: int) -> Finding:

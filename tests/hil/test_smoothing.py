@@ -13,9 +13,11 @@ from deploy.recording import read_recording
 from hil.causes import dynamics
 from hil.causes.diagnosis import diagnose
 from hil.causes.dynamics import fit_dynamics
+from hil.causes.suspects import Belief, Inquest
 from hil.faults import parse_fault
+from hil.fitting.fit import Information
 from hil.fitting.states import reading_noise
-from hil.fitting.unknowns import Unknowns
+from hil.fitting.unknowns import STRETCH, Unknowns
 from hil.record import record_on_rig
 from hil.smoothing.body import Body
 from hil.smoothing.joints import Joints
@@ -159,6 +161,22 @@ def test_an_added_armature_is_unexplained(quadruped, tmp_path):
     episodes = record(toy, tmp_path, body=body, explore=True)
     (cause,) = fit_dynamics(Model(quadruped), episodes, 1.0).causes()
     assert cause.kind == "unexplained" and "armature of front_left_thigh" in cause.evidence
+
+
+def test_joints_that_hold_still_show_no_lag(tmp_path):
+    scene = Agent(load_task("arm")).scene
+    home = np.array([each.home for each in scene.robot.joints.values()])
+    toy = toy_bundle(scene.robot, offset=home, steps=40, scene=scene)
+    assert fit_dynamics(Model(scene), record(toy, tmp_path, episodes=10), 1.0).causes() == []
+
+
+@pytest.mark.parametrize(("spread", "blamed"), [(0.01, [STRETCH]), (0.06, [])])
+def test_an_encoders_scale_is_blamed_only_if_the_motion_resolves_it(bundle, spread, blamed):
+    unknowns = Unknowns(Model(scene_of(bundle)))
+    along = np.eye(len(unknowns.all))[unknowns.places[STRETCH][0]] * unknowns.scale / spread
+    information = Information(np.outer(along, along), along * 0.6 / spread)
+    inquest = Inquest(unknowns, information, Belief.of_training(unknowns))
+    assert [each.suspect.kind for each in inquest.faults] == blamed
 
 
 def test_windows_span_lost_ticks(bundle, tmp_path):
