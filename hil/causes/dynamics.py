@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, islice
+from itertools import islice
 
 import numpy as np
 
 from deploy.recording import RecordedEpisode
 from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause
+from hil.causes.stillness import hidden_by_stillness
 from hil.causes.suspects import MOST_FAULTS, Belief, Finding, Inquest
 from hil.faults import KINDS
 from hil.fitting.fit import Fit, Information, miss_scale
 from hil.fitting.replay import Replay
-from hil.fitting.states import reading_noise
 from hil.fitting.unknowns import ARMATURE, SLOPE, SPRING, STRETCH, TILT, Unknowns, sliding_joints
 from hil.fitting.windows import cut
 from hil.ranking import Values
@@ -21,7 +21,6 @@ from sim_train.physics.model import Model, floor_pairs
 from sim_train.scene import Scene
 
 _FEWEST_WINDOWS = 4
-_STILL = 3.0  # times its noise, a joint's speed. A slower path is mostly noise, and bends to suit any model
 _POOR_FIT, _LEFT_OVER = 2.0, 0.15  # times the noise, and of the excess that the nominal robot had
 _UNKNOWN = 10.0  # in `Unknowns.scale`: with a wider spread, the motion says nothing of a quantity
 _SUSPECT = 1.8  # standard deviations
@@ -144,8 +143,8 @@ def fit_dynamics(
     else:
         return None
     unknowns, sliding, misfit = Unknowns(Model(scene.for_rig())), sliding_joints(model), None
-    still = _still_joints(model, episodes, noise_level)
-    if smoothed := None if still else smooth(scene, episodes, unknowns, noise_level, zeros):
+    unseen = hidden_by_stillness(model, episodes, noise_level)
+    if smoothed := None if unseen else smooth(scene, episodes, unknowns, noise_level, zeros):
         unknowns, information = unknowns.with_errors(smoothed.errors), smoothed.information
         inquest, count = Inquest(unknowns, information, Belief.of_training(unknowns)), smoothed.windows
         values = _next_values(unknowns, inquest, touches=False)
@@ -153,27 +152,18 @@ def fit_dynamics(
         fit = Fit(Replay(scene, windows, noise_level))
         fit.settle_start()
         before = float(miss_scale(fit.misses).max())
-        (information, inquest, values), count = _by_replay(fit, effort, still), len(windows)
+        (information, inquest, values), count = _by_replay(fit, effort, unseen), len(windows)
         misfit = None if fit.replay.touches else (before, float(miss_scale(fit.misses).max()))
     motion = _motion(scene, episodes, seconds, values, sliding)
     return Dynamics(unknowns, information, inquest, sliding, count, misfit, motion, bool(smoothed))
 
 
-def _still_joints(model: Model, episodes: Sequence[RecordedEpisode], noise_level: float) -> set[str]:
-    speed = np.sqrt(np.square(np.concatenate([each.sensors["joint_vel"] for each in episodes])).mean(0))
-    still = speed < _STILL * reading_noise(model, noise_level)["joint_vel"]
-    return set(compress(model.scene.robot.joints, still))
-
-
-def _by_replay(fit: Fit, effort: Effort, still: set[str]) -> tuple[Information, Inquest, Values]:
+def _by_replay(fit: Fit, effort: Effort, unseen: set[tuple[str, str]]) -> tuple[Information, Inquest, Values]:
     unknowns, belief = fit.unknowns, Belief.of_training(fit.unknowns)
-    # A still joint's torque only follows its own noise, and the fit would smooth that away with a lag.
-    seen = [each.kind != "motor_lag" or each.part not in still for each in unknowns.all]
+    seen = [(each.kind, each.part) not in unseen for each in unknowns.all]
     for _ in range(effort.passes):
-        information = fit.information()
-        information = replace(
-            information, precision=information.precision * np.outer(seen, seen), pull=information.pull * seen
-        )
+        whole = fit.information()
+        information = replace(whole, precision=whole.precision * np.outer(seen, seen), pull=whole.pull * seen)
         if not fit.replay.touches:  # there, the masses' own errors allow for it
             information = information.allowing(unknowns.scale_error(fit.values))
         inquest = Inquest(unknowns, information, belief)

@@ -19,6 +19,7 @@ _RARELY_LACKS = 30  # times fewer false alarms are spent on what the model may l
 _BLURRED = (
     0.04  # the spread of an encoder's scale, past which the smoother's leaning to small paths decides it
 )
+_ROUNDING = 1e-9  # with less precision than this, a score is one rounding error over another
 MOST_FAULTS = 3
 _FREE = 100.0  # the spread that a found fault is allowed
 _SHARED_ERROR = 0.5  # of the simulator's error, the share of the variance that is the same on every joint
@@ -115,6 +116,7 @@ class Inquest:
         rarity, usual = ((each - far) / rate - parts for each in (scores, healthy * odds))
         scores *= rarity > np.quantile(usual.max(1), 1 - FALSE_ALARMS)
         scores[self._freed] = 0
+        scores[precision < _ROUNDING * np.square(self._directions).sum(1)] = 0
         scores[(np.array(kinds) == STRETCH) & (precision < _BLURRED**-2)] = 0
         return int(scores.argmax()) if scores.any() else None
 

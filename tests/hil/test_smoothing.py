@@ -163,7 +163,7 @@ def test_an_added_armature_is_unexplained(quadruped, tmp_path):
     assert cause.kind == "unexplained" and "armature of front_left_thigh" in cause.evidence
 
 
-def test_joints_that_hold_still_show_no_lag(tmp_path):
+def test_joints_that_hold_still_show_no_fault_of_their_motors(tmp_path):
     scene = Agent(load_task("arm")).scene
     home = np.array([each.home for each in scene.robot.joints.values()])
     toy = toy_bundle(scene.robot, offset=home, steps=40, scene=scene)
