@@ -16,9 +16,7 @@ FALSE_ALARMS = 0.01  # the share of healthy robots with any suspect past its thr
 _DRAWS, _TAILS = 20_000, (0.02, 0.002)
 _STEEPEST = 0.1  # standard deviations between those two
 _RARELY_LACKS = 30  # times fewer false alarms are spent on what the model may lack, which is gross or nothing
-_BLURRED = (
-    0.04  # the spread of an encoder's scale, past which the smoother's leaning to small paths decides it
-)
+_BLURRED = 0.04  # the spread of an encoder's scale, past which the fit's leaning to small paths decides it
 _ROUNDING = 1e-9  # with less precision than this, a score is one rounding error over another
 MOST_FAULTS = 3
 _FREE = 100.0  # the spread that a found fault is allowed
