@@ -8,7 +8,7 @@ import numpy as np
 
 from deploy.recording import RecordedEpisode
 from hil.causes.cause import CONFIDENCE, UNEXPLAINED, Cause
-from hil.causes.stillness import hidden_by_stillness
+from hil.causes.stillness import hidden_by_stillness, mostly_moving
 from hil.causes.suspects import MOST_FAULTS, Belief, Finding, Inquest
 from hil.faults import KINDS
 from hil.fitting.fit import Fit, Information, miss_scale
@@ -21,6 +21,7 @@ from sim_train.physics.model import Model, floor_pairs
 from sim_train.scene import Scene
 
 _FEWEST_WINDOWS = 4
+_SURVEYED = 10  # windows, for each one that is replayed
 _POOR_FIT, _LEFT_OVER = 2.0, 0.15  # times the noise, and of the excess that the nominal robot had
 _UNKNOWN = 10.0  # in `Unknowns.scale`: with a wider spread, the motion says nothing of a quantity
 _SUSPECT = 1.8  # standard deviations
@@ -137,7 +138,7 @@ def fit_dynamics(
     scene = model.scene
     effort = _ON_A_FLOOR if floor_pairs(model.mj) else _IN_THE_AIR
     for seconds in (effort.seconds, _ON_A_FLOOR.seconds):
-        windows = cut(episodes, scene.robot, seconds, effort.windows)
+        windows = cut(episodes, scene.robot, seconds, _SURVEYED * effort.windows)
         if windows and len(windows) >= _FEWEST_WINDOWS:
             break
     else:
@@ -149,6 +150,7 @@ def fit_dynamics(
         inquest, count = Inquest(unknowns, information, Belief.of_training(unknowns)), smoothed.windows
         values = _next_values(unknowns, inquest, touches=False)
     else:
+        windows = mostly_moving(windows, model, noise_level, effort.windows)
         fit = Fit(Replay(scene, windows, noise_level))
         fit.settle_start()
         before = float(miss_scale(fit.misses).max())

@@ -8,10 +8,20 @@ import numpy as np
 from deploy.engine import Floats
 from deploy.recording import RecordedEpisode
 from hil.fitting.states import reading_noise
+from hil.fitting.windows import Windows, spread_evenly
 from hil.ranking import Values
 from sim_train.physics.model import Model
 
-_FAINT = 3.0  # times the noise
+_FAINT, _BRISK = 3.0, 8.0  # times the noise
+_MOST_STILL = 10  # windows
+
+
+def mostly_moving(windows: Windows, model: Model, noise_level: float, most: int) -> Windows:
+    """Up to `most`, evenly spread. Still ones would soon know no more, and each adds the same bias."""
+    speed = np.sqrt(np.square(windows.sensors["joint_vel"][:, windows.lead :]).mean(1))
+    moving = (speed > _BRISK * reading_noise(model, noise_level)["joint_vel"]).any(1)
+    still = spread_evenly(np.flatnonzero(~moving).tolist(), _MOST_STILL)
+    return windows.some(spread_evenly(sorted(np.flatnonzero(moving).tolist() + still), most))
 
 
 def hidden_by_stillness(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hil.fitting.states import States, base_imu, reading_noise
-from hil.fitting.unknowns import CONTACT_TIME, LACKS, TILT, Unknowns
+from hil.fitting.unknowns import CONTACT_TIME, LACKS, LIGHTEST, TILT, Unknowns
 from hil.fitting.windows import Windows, between, mean_commands
 from hil.ranking import Values
 from sim_train.drive import Drive
@@ -125,6 +125,10 @@ class Replay:
         for kind in _PARAMETERS:
             if kind in named:
                 parameters[kind][:] = torch.tensor(named[kind])
+        if "payload" in named:
+            loaded = self.model.loaded_body
+            spare = (parameters["mass"][:, loaded - 1, None] - LIGHTEST) * self.model.mj.body_mass[loaded]
+            parameters["payload"].clamp_(min=-spare)
         if "damping" in named:
             damped = torch.tensor(self.model.mj.dof_damping[self.model.dof_index] > 0)
             parameters["damping"][:, damped] = torch.tensor(named["damping"]).float()

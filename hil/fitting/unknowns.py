@@ -17,6 +17,7 @@ SLOPE = "slope"  # rad by which gravity leans along x or y
 SPRING, ARMATURE = "spring", "added_armature"  # N m/rad towards a joint's home, and kg m2
 STRETCH = "encoder_stretch"  # the share by which an encoder overstates the travel from home
 LACKS = SLOPE, SPRING, ARMATURE, STRETCH
+LIGHTEST = 0.01  # the share of its body's mass that a negative payload leaves
 _FORCES, _ARMATURE_ERROR = ("motor_strength", "friction", "damping", "mass", "payload"), 0.1
 _CONTACT_TIMES = 0.01, 0.025  # s, from a hard floor to MuJoCo's default and a little more
 
@@ -78,9 +79,11 @@ def trained_ranges(model: Model) -> list[Unknown]:
     touches = bool(floor_pairs(mj))  # then the floor's give passes for a wrong zero, or a heavy foot
     zero_error, mass_error = (0.015, 0.01 * mj.body_mass.sum()) if touches else (5e-4, 0.0)  # rad, kg
     torque_error = 1.5e-3 if touches else 5e-4  # of a motor's limit; a foot's slip passes for friction
-    for name in robot.actuated:
+    for name, dof in zip(robot.actuated, model.dof_index[model.actuated], strict=True):
+        # MuJoCo integrates damping implicitly, which adds this share to the joint's inertia.
+        implicit = step * mj.dof_damping[dof] / mj.dof_M0[dof]
         listed += [
-            Unknown("motor_strength", name, *ranges.motor_strength, 0.015),
+            Unknown("motor_strength", name, *ranges.motor_strength, max(0.015, implicit / 2)),
             Unknown("motor_lag", name, *ranges.motor_lag, step / 10, step / 4),
         ]
     for (name, joint), dof in zip(robot.joints.items(), model.dof_index, strict=True):
@@ -90,8 +93,10 @@ def trained_ranges(model: Model) -> list[Unknown]:
             Unknown("friction", name, ranges.friction[0] * dry, ranges.friction[1] * dry, error),
             Unknown("encoder_offset", name, *ranges.encoder_offset, max(joint.noise, zero_error), -np.inf),
         ]
-        if viscous := mj.dof_damping[dof]:  # a drive's own damping can be far larger, and is never exact
-            error = max(0.3, 0.02 * (motor.kd if motor else 0) / viscous)
+        if viscous := mj.dof_damping[dof]:
+            # A drive's own damping and dry friction can each be far larger, and neither is ever exact.
+            stray = max(0.02 * (motor.kd if motor else 0), 0.3 * dry / (joint.velocity_limit or np.inf))
+            error = max(0.3, stray / viscous)
             listed.append(Unknown("damping", name, *ranges.damping, error))
     for body in map(mj.body, range(1, mj.nbody)):
         error = min(max(0.02, mass_error / (body.mass.item() or 1)), 1.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from deploy.recording import Readings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.ranking import Values
 
+Item = TypeVar("Item")
 _SETTLING_TICKS = 3  # before a window, for the motors' lag to forget how it was started
 _ON_TIME = 0.25  # of a period
 _GAP_PERIODS, _GAP_S = 2.5, 0.02  # a step of a log that is longer than both is a gap, and not jitter
@@ -88,7 +90,7 @@ def cut(
             tick += max(1, round(ticks * (1 - overlap))) if usable else 1
     if not places:
         return None
-    places = [places[k] for k in np.linspace(0, len(places) - 1, min(most, len(places))).round().astype(int)]
+    places = spread_evenly(places, most)
     spans = [(episodes[index], slice(tick - lead, tick + ticks + 1)) for index, tick in places]
     delays = np.median([episode.delay[rows] for episode, rows in spans], axis=1)
     time = np.array([episode.device_time[rows] for episode, rows in spans])
@@ -105,6 +107,10 @@ def cut(
         episode=[index for index, _ in places],
         derived_velocity=any(each.log and each.log.derived_velocity for each in episodes),
     )
+
+
+def spread_evenly(items: Sequence[Item], most: int) -> list[Item]:
+    return [items[k] for k in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
 def between(times: Values, series: Values, asked: Values, *, beyond: bool = False) -> Values:

@@ -11,12 +11,12 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from hil.fitting.unknowns import LIGHTEST
 from hil.ranking import Values
 from sim_train.physics.model import Model
 
 _SLOPES_EVERY = 4  # physics steps. They only steer the search, and cost more than all the rest
 _NUDGE = 1e-6
-_LIGHTEST = 0.01  # of a body's mass
 _INERTIA = [0, 3, 4, 3, 1, 5, 4, 5, 2]  # where `cinert` keeps its 3 by 3 matrix
 
 
@@ -55,7 +55,7 @@ class Body:
         """`armature` is added to the joints' own."""
         nominal, loaded = self.model.mj, self.model.loaded_body
         self._factors = np.r_[1, factors]
-        self._factors[loaded] = max(self._factors[loaded] + payload / nominal.body_mass[loaded], _LIGHTEST)
+        self._factors[loaded] = max(self._factors[loaded] + payload / nominal.body_mass[loaded], LIGHTEST)
         self.mj.opt.gravity = nominal.opt.gravity + self._g * np.r_[slope, 0]
         self.mj.body_mass[:] = nominal.body_mass * self._factors
         self.mj.body_inertia[:] = nominal.body_inertia * self._factors[:, None]

@@ -174,6 +174,20 @@ def test_robots_within_the_ranges_raise_few_alarms_and_one_beyond_them_is_found(
     assert (found.suspect.part, found.size) == ("front_right_calf", pytest.approx(-0.2, abs=0.03))
 
 
+@pytest.mark.parametrize(
+    ("task", "kind", "slight", "gross"),
+    [("arm", "motor_strength", 0.125, 0.3), ("pendubot", "damping", 4, 30)],
+)
+def test_what_two_engines_disagree_on_is_no_fault(task, kind, slight, gross):
+    unknowns = Unknowns(Model(Agent(load_task(task)).scene.for_rig()))
+    precision, found = 1e3 * np.eye(len(unknowns.all)), []
+    for size in (slight, gross):
+        seen = np.eye(len(unknowns.all))[unknowns.places[kind][-1]] * size / unknowns.scale
+        inquest = Inquest(unknowns, Information(precision, precision @ seen), Belief.of_training(unknowns))
+        found.append([each.suspect.kind for each in inquest.faults])
+    assert found == [[], [kind]]
+
+
 @pytest.mark.parametrize(("spreads", "kinds"), [(-6, []), (6, ["motor_lag"])])
 def test_a_lag_below_zero_is_never_named(swaying, spreads, kinds):
     unknowns = Unknowns(Model(swaying[0]))

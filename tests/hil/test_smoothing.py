@@ -15,9 +15,11 @@ from hil.causes.diagnosis import diagnose
 from hil.causes.dynamics import fit_dynamics
 from hil.causes.suspects import Belief, Inquest
 from hil.faults import parse_fault
-from hil.fitting.fit import Information
+from hil.fitting.fit import Fit, Information
+from hil.fitting.replay import Replay
 from hil.fitting.states import reading_noise
 from hil.fitting.unknowns import STRETCH, Unknowns
+from hil.fitting.windows import cut
 from hil.record import record_on_rig
 from hil.smoothing.body import Body
 from hil.smoothing.joints import Joints
@@ -168,6 +170,26 @@ def test_joints_that_hold_still_show_no_fault_of_their_motors(tmp_path):
     home = np.array([each.home for each in scene.robot.joints.values()])
     toy = toy_bundle(scene.robot, offset=home, steps=40, scene=scene)
     assert fit_dynamics(Model(scene), record(toy, tmp_path, episodes=10), 1.0).causes() == []
+
+
+def test_an_arm_that_presses_on_its_table_is_fitted_where_it_moves(tmp_path):
+    scene = Agent(load_task("arm")).scene
+    home = np.array([each.home for each in scene.robot.joints.values()])
+    pressing = home + np.array([0.3, 0.3, 0, 0.3, -0.3, 0.5])
+    toy = toy_bundle(scene.robot, offset=pressing, steps=200, scene=scene)
+    fitted = fit_dynamics(Model(scene), record(toy, tmp_path, episodes=5), 1.0)
+    assert fitted.causes() == [] and fitted.windows < 60
+
+
+def test_a_negative_payload_leaves_a_light_body_some_mass(tmp_path):
+    scene = Agent(load_task("arm")).scene
+    home = np.array([each.home for each in scene.robot.joints.values()])
+    episodes = record(toy_bundle(scene.robot, offset=home, steps=20, scene=scene), tmp_path)
+    fit = Fit(Replay(scene, cut(episodes, scene.robot, 0.08, 4)))
+    values, places = fit.unknowns.nominal.copy(), fit.unknowns.places
+    values[places["mass"][-1]], values[places["payload"]] = 0.05, -1
+    fit.move(values)
+    assert np.abs(fit.misses).max() < 100
 
 
 @pytest.mark.parametrize(("spread", "blamed"), [(0.01, [STRETCH]), (0.06, [])])
