@@ -9,7 +9,7 @@ from hil.causes.dynamics import Dynamics, fit_dynamics
 from hil.causes.imu import check_imu
 from hil.causes.link import Timing, as_applied
 from hil.causes.noise import check_noise
-from hil.causes.wiring import check_wiring, rewired
+from hil.causes.wiring import check_wiring, rewired, swaps_gains
 from hil.causes.zeros import check_zeros, repeats, together, unless_refuted
 from hil.fitting.states import base_imu
 from sim_train.physics.model import Model
@@ -88,10 +88,15 @@ def diagnose(
     gross = {
         str(each.joint): each.size for each in _exceeding(zeros, ()) if each.size and abs(each.size) > _GROSS
     }
-    dynamics = fit_dynamics(model, episodes, level, gross) if can_replay and sound else None
+    wrong_gains = any(swaps_gains(each, robot) for each in wiring)
+    dynamics = (
+        fit_dynamics(model, episodes, level, gross) if can_replay and sound and not wrong_gains else None
+    )
     notes = []
     if not can_replay:
         notes.append("With no orientation sensor and gyro on the floating base, the motion is not replayed.")
+    elif wrong_gains:
+        notes.append("The swapped joints have different gains, so the motors and the body were not fitted.")
     elif sound and not dynamics:
         notes.append(
             "There is too little unbroken motion to replay, so the motors and the body were not fitted."

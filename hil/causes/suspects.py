@@ -69,11 +69,7 @@ class Inquest:
         self._pull = information.pull - information.precision @ belief.mean
         self._suspects = _suspects(unknowns)
         self._directions = np.array([each.direction for each in self._suspects])
-        # Where a healthy robot may have no lag, less than that is the fit's own error.
-        may_be_zero = unknowns.nominal + (belief.mean - belief.reach) * unknowns.scale <= 1e-9
-        self._only_grows = [
-            each.kind == "motor_lag" and may_be_zero[each.direction != 0].all() for each in self._suspects
-        ]
+        self._most_lost = [_most_lost(each, unknowns, belief) for each in self._suspects]
         self._healthy = self._healthy_pulls()
         self._freed: list[int] = []
         while len(self._freed) < MOST_FAULTS and (index := self._likeliest()) is not None:
@@ -102,7 +98,7 @@ class Inquest:
         through = self._directions @ self._marginal(self._freed)
         precision = np.einsum("sp,pq,sq->s", through, self._precision, self._directions)
         signed = through @ self._pull / np.sqrt(precision.clip(min=1e-30))
-        scores = np.where(self._only_grows, signed.clip(min=0), np.abs(signed))
+        scores = np.abs(signed.clip(min=-np.sqrt(precision.clip(min=1e-30)) * self._most_lost))
         healthy = np.abs(self._healthy @ through.T) / np.sqrt(precision.clip(min=1e-30))
         # Each tail is followed on at its own rate: one that a range ends falls off far sooner.
         near, far = np.quantile(healthy, 1 - np.array(_TAILS), axis=0)
@@ -152,6 +148,16 @@ def _suspects(unknowns: Unknowns) -> list[Suspect]:
             suspects += [Suspect(kind, unknowns.all[place].part, steps[place]) for place in places]
             suspects += [Suspect(kind, None, steps[places].sum(0))] * (len(places) > 1)
     return suspects
+
+
+def _most_lost(suspect: Suspect, unknowns: Unknowns, belief: Belief) -> float:
+    """Less than no friction is the fit's own error. So is less lag, where a healthy robot may have none."""
+    own = suspect.direction != 0
+    expected = (unknowns.nominal + belief.mean * unknowns.scale)[own]
+    if suspect.kind == "friction":
+        return max(float(expected.max()), 0.0)
+    may_have_none = (expected - (belief.reach * unknowns.scale)[own] <= 1e-9).all()
+    return 0.0 if suspect.kind == "motor_lag" and may_have_none else np.inf
 
 
 def _errors(unknowns: Unknowns) -> Values:

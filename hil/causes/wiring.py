@@ -35,13 +35,22 @@ def check_wiring(
     while len(causes) < _MOST_MISTAKES:
         some = _opening(episodes)
         mended = {fault: _undo(fault, some, scene.robot) for fault in _mistakes(scene.robot)}
-        found = _by_start_pose(some, mended) or _by_replay(scene, some, mended)
+        moved = len(cut(some, scene.robot, _SECONDS, _FEWEST_WINDOWS) or ()) == _FEWEST_WINDOWS
+        found = _by_replay(scene, some, mended) if moved else _by_start_pose(some, mended)
         if not found:
             break
         fault, evidence = found
         causes.append(Cause(fault.kind, joint=fault.joint, other=fault.other, evidence=evidence))
         episodes = _undo(fault, episodes, scene.robot)
     return causes, episodes
+
+
+def swaps_gains(cause: Cause, robot: RobotSpec) -> bool:
+    """Whether two motors ran on each other's gains, which no change to the readings undoes."""
+    motors = [
+        robot.actuators[name] for name in (cause.joint, cause.other) if name and name in robot.actuators
+    ]
+    return len({(each.mode, each.kp, each.kd) for each in motors}) > 1
 
 
 def _opening(episodes: Sequence[RecordedEpisode]) -> list[RecordedEpisode]:
@@ -103,9 +112,7 @@ def _misplacement(episodes: Sequence[RecordedEpisode]) -> float:
 def _by_start_pose(
     episodes: Sequence[RecordedEpisode], mended: dict[Fault, list[RecordedEpisode]]
 ) -> tuple[Fault, str] | None:
-    """For a robot that read so wrongly that the firmware would not let it move."""
-    if any(len(each.command) > 1 for each in episodes):
-        return None
+    """For a robot that read so wrongly that the firmware stopped it before there was anything to replay."""
     fault = min(mended, key=lambda each: _away(mended[each]).sum())
     before, after = (_away(each).mean(0) for each in (episodes, mended[fault]))
     if (before > _GROSS).sum() <= (after > _GROSS).sum():
@@ -121,17 +128,14 @@ def _by_replay(
     scene: Scene, episodes: Sequence[RecordedEpisode], mended: dict[Fault, list[RecordedEpisode]]
 ) -> tuple[Fault, str] | None:
     def costs(some: Sequence[RecordedEpisode], most: int) -> Values:
-        if (windows := cut(some, scene.robot, _SECONDS, most)) is None:
-            return np.zeros(0)
+        windows = cut(some, scene.robot, _SECONDS, most)
+        assert windows
         fit = Fit(Replay(scene, windows))
         if most > _SCREENED:
             fit.settle(fit.replay.states.unmeasured, 1)
         return cost(fit.misses) / fit.misses[0].size
 
-    as_read = costs(episodes, _SCREENED)
-    if len(as_read) < _FEWEST_WINDOWS:
-        return None
-    furthest = _misplacement(episodes) + _GROSS
+    as_read, furthest = costs(episodes, _SCREENED), _misplacement(episodes) + _GROSS
     screened = {
         fault: costs(some, _SCREENED).mean()
         for fault, some in mended.items()

@@ -159,6 +159,18 @@ def test_swapped_joints_of_a_floating_robot_are_named_from_two_seconds(swaying, 
     assert [str(each.fault) for each in check_wiring(scene, episodes)[0]] == [f"joint_swap={joints}"]
 
 
+@pytest.mark.parametrize("steps", [3, 100])
+def test_swapped_joints_with_different_gains_are_named_alone(tmp_path, steps):
+    scene, swap = Agent(load_task("arm")).scene, "joint_swap=elbow,wrist_pitch"
+    home = {name: joint.home for name, joint in scene.robot.joints.items()}
+    toy = toy_bundle(scene.robot, offset=[*home.values()], starts=[home], steps=steps, scene=scene)
+    episodes = recorded(toy, tmp_path, swap).episodes
+    assert len(episodes[0].command) > 1
+    diagnosis = diagnose(scene, episodes, {})
+    assert [str(each.fault) for each in diagnosis.causes()] == [swap]
+    assert "different gains" in diagnosis.notes[0]
+
+
 def test_robots_within_the_ranges_raise_few_alarms_and_one_beyond_them_is_found(swaying):
     unknowns, random = Unknowns(Model(swaying[0])), np.random.default_rng(1)
     belief, precision = Belief.of_training(unknowns), 100 * np.eye(len(unknowns.all))
@@ -188,13 +200,14 @@ def test_what_two_engines_disagree_on_is_no_fault(task, kind, slight, gross):
     assert found == [[], [kind]]
 
 
-@pytest.mark.parametrize(("spreads", "kinds"), [(-6, []), (6, ["motor_lag"])])
-def test_a_lag_below_zero_is_never_named(swaying, spreads, kinds):
+@pytest.mark.parametrize("kind", ["motor_lag", "friction"])
+@pytest.mark.parametrize("spreads", [-6, 6])
+def test_a_size_below_zero_is_never_named(swaying, kind, spreads):
     unknowns = Unknowns(Model(swaying[0]))
     seen, precision = np.zeros(len(unknowns.all)), 100 * np.eye(len(unknowns.all))
-    seen[unknowns.places["motor_lag"][2]] = spreads
+    seen[unknowns.places[kind][2]] = spreads
     inquest = Inquest(unknowns, Information(precision, precision @ seen), Belief.of_training(unknowns))
-    assert [each.suspect.kind for each in inquest.faults] == kinds
+    assert [each.suspect.kind for each in inquest.faults] == [kind] * (spreads > 0)
 
 
 @pytest.mark.parametrize("fault", ["joint_sign=pole", "delay=0.06", "friction:cart=2"])
