@@ -166,7 +166,7 @@ def _by_replay(fit: Fit, effort: Effort, unseen: set[tuple[str, str]]) -> tuple[
     for _ in range(effort.passes):
         whole = fit.information()
         information = replace(whole, precision=whole.precision * np.outer(seen, seen), pull=whole.pull * seen)
-        if not fit.replay.touches:  # there, the masses' own errors allow for it
+        if not (fit.replay.touches and fit.replay.model.floating):  # there, the masses' errors allow for it
             information = information.allowing(unknowns.scale_error(fit.values))
         inquest = Inquest(unknowns, information, belief)
         values = _next_values(unknowns, inquest, fit.replay.touches)

@@ -83,7 +83,7 @@ def trained_ranges(model: Model) -> list[Unknown]:
         # MuJoCo integrates damping implicitly, which adds this share to the joint's inertia.
         implicit = step * mj.dof_damping[dof] / mj.dof_M0[dof]
         listed += [
-            Unknown("motor_strength", name, *ranges.motor_strength, max(0.015, implicit / 2)),
+            Unknown("motor_strength", name, *ranges.motor_strength, max(0.015, implicit)),
             Unknown("motor_lag", name, *ranges.motor_lag, step / 10, step / 4),
         ]
     for (name, joint), dof in zip(robot.joints.items(), model.dof_index, strict=True):

@@ -181,6 +181,17 @@ def test_an_arm_that_presses_on_its_table_is_fitted_where_it_moves(tmp_path):
     assert fitted.causes() == [] and fitted.windows < 60
 
 
+@pytest.mark.parametrize(("strength", "named"), [(1.07, []), (0.7, [("motor_strength", "wrist_roll")])])
+def test_a_damped_wrist_is_blamed_only_past_the_trained_range(tmp_path, strength, named):
+    scene = Agent(load_task("arm")).scene
+    home = np.array([each.home for each in scene.robot.joints.values()])
+    toy = toy_bundle(
+        scene.robot, offset=home + np.array([0.3, 0.3, 0, 0.3, -0.3, 0.5]), steps=30, scene=scene
+    )
+    episodes = record(toy, tmp_path, f"motor_strength:wrist_roll={strength}", episodes=10)
+    assert [(each.kind, each.joint) for each in fit_dynamics(Model(scene), episodes, 1.0).causes()] == named
+
+
 def test_a_negative_payload_leaves_a_light_body_some_mass(tmp_path):
     scene = Agent(load_task("arm")).scene
     home = np.array([each.home for each in scene.robot.joints.values()])
