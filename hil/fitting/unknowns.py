@@ -81,9 +81,10 @@ def trained_ranges(model: Model) -> list[Unknown]:
     torque_error = 1.5e-3 if touches else 5e-4  # of a motor's limit; a foot's slip passes for friction
     for name, dof in zip(robot.actuated, model.dof_index[model.actuated], strict=True):
         # MuJoCo integrates damping implicitly, which adds this share to the joint's inertia.
+        # A real joint lacks half of that, and an explicit integrator all of it.
         implicit = step * mj.dof_damping[dof] / mj.dof_M0[dof]
         listed += [
-            Unknown("motor_strength", name, *ranges.motor_strength, max(0.015, implicit)),
+            Unknown("motor_strength", name, *ranges.motor_strength, max(0.015, 0.75 * implicit)),
             Unknown("motor_lag", name, *ranges.motor_lag, step / 10, step / 4),
         ]
     for (name, joint), dof in zip(robot.joints.items(), model.dof_index, strict=True):
