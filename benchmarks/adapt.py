@@ -12,7 +12,7 @@ from harness import Benchmark
 from trials import PLAIN, interval
 
 from hil.adapt.adaptation import adapt
-from hil.station import Station
+from hil.rig.station import Station
 from sim_train.run import Run
 from sim_train.subject import Subject
 

@@ -12,9 +12,9 @@ from deploy.bundle import read_bundle
 from deploy.parity import require
 from firmware_bridge.spec import Uncertainty
 from hil.gate import RECORDING, run_gate
-from hil.identify.identification import identify
-from hil.identify.results import write_fit
-from hil.station import Station
+from hil.rig.station import Station
+from hil.sysid.identify.identification import identify
+from hil.sysid.identify.results import write_fit
 from sim_train.evaluate import evaluate
 from sim_train.export.bundling import export
 from sim_train.robot_file import Robot, load_robot

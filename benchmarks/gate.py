@@ -19,12 +19,12 @@ from harness import Benchmark
 
 from deploy.bundle import Bundle, read_bundle
 from firmware_bridge.errors import RigFault, Starved
-from hil.causes.cause import UNEXPLAINED, Cause
-from hil.compare import compare
-from hil.comparison import Comparison
-from hil.faults import KINDS, Fault
-from hil.ranking import rank
-from hil.record import record_on_rig
+from hil.diagnosis.cause import UNEXPLAINED, Cause
+from hil.faults.catalogue import KINDS, Fault
+from hil.rig.record import record_on_rig
+from hil.stats import rank
+from hil.verdict.policy_runs import compare
+from hil.verdict.result import Comparison
 from sim_train.physics.model import Model
 from sim_train.scene import SCENE, Scene, scene_of
 

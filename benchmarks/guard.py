@@ -16,8 +16,8 @@ from harness import Benchmark
 from torch import Tensor
 
 from deploy.guard import Guard
-from hil.faults import parse_fault
-from hil.faulty import apply_faults
+from hil.faults.catalogue import parse_fault
+from hil.faults.inject import apply_faults
 from sim_train.crashes import LEAD_S, Crashes, crashed
 from sim_train.graph import TRUE
 from sim_train.plant import Plant

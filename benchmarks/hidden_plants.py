@@ -16,9 +16,9 @@ from harness import Benchmark
 from deploy.excite import Excitation, excite
 from firmware_bridge.errors import RigFault
 from firmware_bridge.spec import RobotSpec
-from hil.identify.identification import identify
-from hil.record import connect_to_rig
-from hil.rig import Rig
+from hil.rig.record import connect_to_rig
+from hil.rig.simulated import Rig
+from hil.sysid.identify.identification import identify
 from sim_train.physics.interface import PHYSICS
 from sim_train.robot_file import Robot, in_the_air, load_robot
 from sim_train.scene import Scene

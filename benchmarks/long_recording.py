@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from harness import Benchmark
 
 from deploy.bundle import Bundle, read_bundle
-from hil.record import record_on_rig
+from hil.rig.record import record_on_rig
 
 SECONDS = {"tenth": 360, "hour": 3600}
 

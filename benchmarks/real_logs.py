@@ -8,9 +8,9 @@ from typing import Any
 
 from harness import Benchmark
 
-from hil.identify.identification import Identification, identify
-from hil.identify.results import write_fit
-from hil.logs.importing import import_logs
+from hil.data.logs.convert import import_logs
+from hil.sysid.identify.identification import Identification, identify
+from hil.sysid.identify.results import write_fit
 from sim_train.import_robot.importing import import_robot
 from sim_train.robot_file import Robot, load_robot
 

@@ -12,9 +12,9 @@ from typing import Any
 from harness import Benchmark
 
 from deploy.bundle import read_bundle
-from hil.faults import parse_fault
+from hil.faults.catalogue import parse_fault
 from hil.gate import run_gate
-from hil.station import Station
+from hil.rig.station import Station
 from sim_train.evaluate import evaluate
 from sim_train.subject import Subject
 

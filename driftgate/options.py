@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 if TYPE_CHECKING:
     from deploy.placing import Placing
     from firmware_bridge.calibration import Calibration
-    from hil.station import Station
+    from hil.rig.station import Station
 
 RobotOrBundle = Annotated[
     str,
@@ -103,8 +103,8 @@ def open_placing(text: str | None) -> "Placing | None":
 def open_station(
     rig: str, faults: list[str] | None, body: str | None, calibration: Path | None, **options: Any
 ) -> "Station":
-    from hil.faults import parse_fault
-    from hil.station import Station
+    from hil.faults.catalogue import parse_fault
+    from hil.rig.station import Station
     from sim_train.robot_file import load_robot
 
     return Station(

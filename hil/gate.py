@@ -9,13 +9,13 @@ from deploy.bundle import Bundle, read_bundle
 from deploy.recording import read_header
 from firmware_bridge.errors import CheckFailed, InputError, RigFault, Starved, Unattended
 from firmware_bridge.files import refuse_existing, write_atomically
-from hil.compare import compare
-from hil.compare_dynamics import compare_dynamics
-from hil.comparison import Comparison
-from hil.evidence import gather_approved
-from hil.margins import find_margins
+from hil.data.evidence import gather_approved
 from hil.report.page import write_report
-from hil.station import Station
+from hil.rig.station import Station
+from hil.verdict.foreign_runs import compare_dynamics
+from hil.verdict.margins import find_margins
+from hil.verdict.policy_runs import compare
+from hil.verdict.result import Comparison
 from sim_train.progress import Progress, silent
 from sim_train.robot_file import Robot, load_robot
 from sim_train.scene import scene_of

@@ -11,10 +11,10 @@ from sim_train.env import Env
 from sim_train.learning.adapter import AdaptedTrunk
 from sim_train.learning.critic import Critic
 from sim_train.networks import load_weights
-from sim_train.parameters import Parameters
 from sim_train.physics.model import Model
 from sim_train.plant import Plant
 from sim_train.policy import Policy
+from sim_train.randomization import Parameters
 from sim_train.scorer import Scorer
 from sim_train.seeds import seeded
 from sim_train.starts import RandomStarts

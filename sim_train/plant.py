@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from sim_train.parameters import Parameters
 from sim_train.physics.interface import open_physics
 from sim_train.physics.model import Model
+from sim_train.randomization import Parameters
 from sim_train.rotations import perturb
 from sim_train.scene import Scene
 from sim_train.seeds import new_generator

@@ -9,8 +9,8 @@ from torch import Tensor
 from deploy.steering import SWEEP_S
 from sim_train.env import Env, Transition
 from sim_train.graph import Graph
-from sim_train.parameters import Parameters
 from sim_train.plant import Plant
+from sim_train.randomization import Parameters
 from sim_train.starts import RandomStarts
 from sim_train.subject import Subject
 

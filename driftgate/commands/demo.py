@@ -37,10 +37,10 @@ def demo(
         from deploy.parity import require
         from firmware_bridge.build import build_for_host
         from firmware_bridge.files import refuse_existing
-        from hil.faults import parse_fault
+        from hil.faults.catalogue import parse_fault
         from hil.gate import RECORDING, REPORT, refuse_existing_results, run_gate
         from hil.report.page import write_report
-        from hil.station import Station
+        from hil.rig.station import Station
         from sim_train.export.bundling import export
         from sim_train.pruning.goal import Goal
         from sim_train.pruning.pruned_run import prune

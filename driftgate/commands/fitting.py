@@ -59,8 +59,8 @@ def identify(
     Example: `driftgate hil identify robot.toml run0[1-5].mcap --held-out run06.mcap --out fitted.toml`
     """
     with command(as_json) as terminal:
-        from hil.identify.identification import identify
-        from hil.identify.results import refuse_existing_fit, write_fit
+        from hil.sysid.identify.identification import identify
+        from hil.sysid.identify.results import refuse_existing_fit, write_fit
         from sim_train.robot_file import load_robot
 
         opened = load_robot(robot)

@@ -30,7 +30,7 @@ from driftgate.terminal import Terminal, command, table
 from firmware_bridge.port import DEFAULT_BAUD
 
 if TYPE_CHECKING:
-    from hil.comparison import Comparison
+    from hil.verdict.result import Comparison
 
 Approved = Annotated[
     list[Path] | None,
@@ -135,7 +135,7 @@ def margins(bundle: BundleFile, as_json: Json = False) -> None:
     """
     with command(as_json) as terminal:
         from deploy.bundle import read_bundle
-        from hil.margins import find_margins
+        from hil.verdict.margins import find_margins
 
         found = find_margins(read_bundle(bundle), progress=terminal.progress)
         rows = [
@@ -197,8 +197,8 @@ def serve(
     Example: `driftgate hil serve cartpole.dgate --port pty`
     """
     with command() as terminal:
-        from hil.faults import parse_fault
-        from hil.serve import open_robot, serve
+        from hil.faults.catalogue import parse_fault
+        from hil.rig.serve import open_robot, serve
 
         injected = [parse_fault(text) for text in faults or ()]
         scene, script = open_robot(robot)

@@ -70,7 +70,7 @@ def log(
     Example: `driftgate import log run01.csv run02.csv --robot robot.toml --map map.toml --out logs`
     """
     with command(as_json) as terminal:
-        from hil.logs.importing import import_logs, write_proposed_map
+        from hil.data.logs.convert import import_logs, write_proposed_map
         from sim_train.robot_file import load_robot
 
         opened = load_robot(robot)

@@ -12,9 +12,9 @@ from scipy import stats
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
 from firmware_bridge.schema import parse
-from hil.adapt.trials import Outcomes, Trials
+from hil.adapt.episodes import Outcomes, Trials
 from hil.adapt.tuner import Tuner
-from hil.station import Station
+from hil.rig.station import Station
 from sim_train.agent import Agent
 from sim_train.learning.settings import TrainSettings
 from sim_train.progress import Progress, silent

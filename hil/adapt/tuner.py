@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.distributions import Normal, kl_divergence
 
 from deploy.recording import RecordedEpisode
-from hil.fitting.windows import late_steps
-from hil.recompute import recompute
+from hil.data.windows import late_steps
+from hil.verdict.recompute import recompute
 from sim_train.agent import Agent
 from sim_train.baseline import stack_episodes
 from sim_train.graph import Signals

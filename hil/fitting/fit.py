@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hil.fitting.replay import Replay
-from hil.ranking import Values
+from hil.stats import Values
 from sim_train.learning.advantages import MAD_TO_STD
 
 FREEDOM = 3.0  # of Student's t, which lets a missed contact or a spike count for little

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hil.data.windows import Windows, between, mean_commands
 from hil.fitting.states import States, base_imu, reading_noise
 from hil.fitting.unknowns import CONTACT_TIME, LACKS, LIGHTEST, TILT, Unknowns
-from hil.fitting.windows import Windows, between, mean_commands
-from hil.ranking import Values
+from hil.stats import Values
 from sim_train.drive import Drive
 from sim_train.physics.model import floor_pairs
 from sim_train.physics.mujoco_batch import MujocoBatch

@@ -5,8 +5,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import softmax
 
-from hil.fitting.windows import Windows
-from hil.ranking import Values
+from hil.data.windows import Windows
+from hil.stats import Values
 from sim_train.physics.model import Model, floor_pairs
 
 # Standard deviations of what no sensor reads.

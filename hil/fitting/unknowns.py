@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from hil.fitting.states import base_imu
-from hil.ranking import Values
+from hil.stats import Values
 from sim_train.physics.model import Model, floor_pairs
 
 TILT, CONTACT_TIME = "imu_tilt", "contact_time"

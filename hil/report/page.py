@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from firmware_bridge.files import write_atomically
-from hil.causes.dynamics import Motion
-from hil.comparison import Comparison
-from hil.margins import EPISODES, FAILING
-from hil.ranking import FALSE_ALARMS
+from hil.diagnosis.dynamics import Motion
 from hil.report.plots import MEASURED, SIMULATED, plot, plot_motion, plot_timing
+from hil.stats import FALSE_ALARMS
+from hil.verdict.margins import EPISODES, FAILING
+from hil.verdict.result import Comparison
 from sim_train.pages import COLOURS, templates
 
 

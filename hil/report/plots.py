@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from hil.causes.dynamics import Motion
-from hil.causes.link import Timing
-from hil.coverage import Finding
+from hil.diagnosis.dynamics import Motion
+from hil.diagnosis.link import Timing
+from hil.verdict.vs_training import Finding
 from sim_train.pages import picture
 
 SIMULATED, MEASURED = "#9aa7b8", "#1b2430"

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from hil.fitting.unknowns import LIGHTEST
-from hil.ranking import Values
+from hil.stats import Values
 from sim_train.physics.model import Model
 
 _SLOPES_EVERY = 4  # physics steps. They only steer the search, and cost more than all the rest

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hil.fitting.unknowns import SLOPE, Unknowns
-from hil.ranking import Values
+from hil.stats import Values
 from sim_train.physics.model import Model
 
 _SOFT, _DOUBTFUL = 0.004, 0.15  # m of give, and a share of the forces: either takes the errors half way

@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
-from hil.ranking import Values
 from hil.smoothing.body import Body, Passage
 from hil.smoothing.least_squares import FREEDOM, Term
+from hil.stats import Values
 from sim_train.physics.model import floor_pairs
 
 GIVE = "floor_give"  # m that a foot sinks under the robot's whole weight

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import erf
 
 from hil.fitting.unknowns import SPRING, STRETCH, Unknowns
-from hil.ranking import Values
 from hil.smoothing.readings import encoded
+from hil.stats import Values
 from sim_train.physics.model import Model
 
 _CREEP = 0.3  # of a velocity's noise: slower than this, the direction of friction is in doubt

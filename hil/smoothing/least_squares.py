@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import cholesky_banded
 from scipy.linalg.lapack import dtbtrs
 
-from hil.ranking import Values
+from hil.stats import Values
 
 FREEDOM = 4.0  # of Student's t
 _WIDEST = 3  # poses in one miss

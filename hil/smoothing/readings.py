@@ -6,12 +6,12 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 from scipy.spatial.transform import Rotation, Slerp
 
+from hil.data.windows import Windows
 from hil.fitting.states import base_imu, mounting_of
 from hil.fitting.unknowns import STRETCH, TILT, Unknowns
-from hil.fitting.windows import Windows
-from hil.ranking import Values
 from hil.smoothing.body import Passage, attitude
 from hil.smoothing.least_squares import Term
+from hil.stats import Values
 from sim_train.physics.model import Model
 
 GYRO_BIAS = "gyro_bias"

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from deploy.recording import RecordedEpisode
+from hil.data.windows import Windows, mean_commands
 from hil.fitting.fit import Information, resolved
 from hil.fitting.states import base_imu, reading_noise
 from hil.fitting.unknowns import ARMATURE, SLOPE, SPRING, STRETCH, Unknown, Unknowns
-from hil.fitting.windows import Windows, mean_commands
-from hil.ranking import Values
 from hil.smoothing.body import Body
 from hil.smoothing.errors import smoothed_errors
 from hil.smoothing.feet import GIVE, on_its_feet, round_feet
@@ -18,6 +17,7 @@ from hil.smoothing.joints import Joints
 from hil.smoothing.readings import GYRO_BIAS, Readings
 from hil.smoothing.stretch import Stretch
 from hil.smoothing.windows import even_windows
+from hil.stats import Values
 from sim_train.learning.advantages import MAD_TO_STD
 from sim_train.physics.model import Model, floor_pairs, may_collide
 from sim_train.scene import Scene

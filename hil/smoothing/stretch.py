@@ -6,12 +6,12 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from hil.fitting.unknowns import ARMATURE, SLOPE, Unknowns
-from hil.ranking import Values
 from hil.smoothing.body import Body, Passage
 from hil.smoothing.feet import GIVE, Feet
 from hil.smoothing.joints import Joints
 from hil.smoothing.least_squares import Eliminated, Term, trust
 from hil.smoothing.readings import Readings
+from hil.stats import Values
 
 _BASE_DOUBT = [2e-3] * 3 + [2e-4] * 3  # of the robot's weight: stray forces on a floating base, and in m
 _ADRIFT, _ANCHOR = 1.0, 1e4  # 1/m2, which hold a floating base where nothing else does

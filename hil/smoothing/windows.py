@@ -7,7 +7,7 @@ import numpy as np
 
 from deploy.recording import RecordedEpisode
 from firmware_bridge.spec import RobotSpec
-from hil.fitting.windows import Windows, cut
+from hil.data.windows import Windows, cut
 
 _LONGEST_STEP = 3  # periods, from one reading to the next
 _JITTER = 0.02  # of a period

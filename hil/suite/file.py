@@ -14,11 +14,11 @@ from firmware_bridge.calibration import read_calibration
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.port import DEFAULT_BAUD
 from firmware_bridge.schema import Positive, Schema, check_format, load_toml, parse, read_text
-from hil.causes.cause import UNEXPLAINED
-from hil.comparison import Verdict
-from hil.faults import KINDS, parse_fault
-from hil.station import is_port
-from hil.statistics import statistics_of
+from hil.diagnosis.cause import UNEXPLAINED
+from hil.faults.catalogue import KINDS, parse_fault
+from hil.rig.station import is_port
+from hil.verdict.result import Verdict
+from hil.verdict.statistics import statistics_of
 
 SUITE_FORMAT = 1
 MAX_CASES, MAX_SEEDS = 1000, 1000

@@ -11,11 +11,11 @@ from pathlib import Path
 from deploy.bundle import read_bundle
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import make_folder, refuse_existing, write_atomically
-from hil.comparison import EXIT_CODES, Comparison, Verdict
-from hil.margins import find_margins
+from hil.suite.case import RESULT, Outcome, outcome_of, run_trial, stored_outcome
 from hil.suite.file import Trial, read_suite
 from hil.suite.reports import junit, markdown
-from hil.suite.trial import RESULT, Outcome, outcome_of, run_trial, stored_outcome
+from hil.verdict.margins import find_margins
+from hil.verdict.result import EXIT_CODES, Comparison, Verdict
 from sim_train.threads import cores, one_thread_each
 
 JUNIT, SUMMARY = "junit.xml", "summary.md"

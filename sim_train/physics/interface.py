@@ -7,8 +7,8 @@ from torch import Tensor
 
 from firmware_bridge.errors import InputError, unknown
 from sim_train.device import import_warp
-from sim_train.parameters import Parameters
 from sim_train.physics.model import Model
+from sim_train.randomization import Parameters
 
 PHYSICS = ("mujoco", "pybullet")
 

@@ -6,10 +6,10 @@ import torch
 from mujoco.batch import Batch
 from torch import Tensor
 
-from sim_train.parameters import Parameters
 from sim_train.physics.interface import Physics
 from sim_train.physics.model import Model
 from sim_train.physics.sensordata import split_sensors
+from sim_train.randomization import Parameters
 from sim_train.threads import cores
 
 _NOTHING, _VELOCITY = mujoco.mjtStage.mjSTAGE_NONE, mujoco.mjtStage.mjSTAGE_VEL

@@ -16,9 +16,9 @@ from firmware_bridge import quaternions
 from firmware_bridge.calibration import Calibration, read_calibration, write_calibration
 from firmware_bridge.errors import InputError
 from firmware_bridge.messages import Mode
-from hil.faults import parse_fault
-from hil.hand import Hand
-from hil.miswiring import Wiring
+from hil.faults.catalogue import parse_fault
+from hil.faults.wiring import Wiring
+from hil.rig.hand import Hand
 
 IMU = {kind: {"kind": kind, "site": "base"} for kind in ("orientation", "gyro", "accelerometer")}
 JOINT = {"home": 0.3, "range": (-1.0, 2.0), "velocity_limit": 10.0, "noise": 0.002}

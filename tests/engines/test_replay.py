@@ -10,7 +10,7 @@ from deploy.engine import open_engine
 from deploy.recording import read_recording
 from deploy.replay import check_recording
 from deploy.topics import Event
-from hil.record import record_on_rig
+from hil.rig.record import record_on_rig
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ from small import QUICK
 from deploy.recording import read_header, read_recording
 from firmware_bridge.errors import InputError
 from hil.adapt import adaptation
-from hil.adapt.trials import Outcomes
+from hil.adapt.episodes import Outcomes
 from hil.adapt.tuner import Tuner
-from hil.station import Station
+from hil.rig.station import Station
 from sim_train.agent import Agent
 from sim_train.run import Run
 from sim_train.task_file import load_task

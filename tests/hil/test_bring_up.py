@@ -11,9 +11,9 @@ from deploy.recording import read_recording
 from deploy.robot import SerialRobot
 from firmware_bridge.calibration import read_calibration
 from firmware_bridge.errors import InputError, RigFault
-from hil.record import connect_to_rig
-from hil.rig import Rig
-from hil.serve import open_robot
+from hil.rig.record import connect_to_rig
+from hil.rig.serve import open_robot
+from hil.rig.simulated import Rig
 
 
 @pytest.mark.parametrize(

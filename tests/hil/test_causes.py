@@ -9,17 +9,17 @@ from toy_bundle import toy_bundle
 
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording
-from hil.causes.diagnosis import diagnose
-from hil.causes.imu import check_imu
-from hil.causes.link import as_applied
-from hil.causes.noise import check_noise
-from hil.causes.suspects import Belief, Inquest
-from hil.causes.wiring import check_wiring
-from hil.faults import parse_fault
-from hil.faulty import FaultyEnv
+from hil.diagnosis.diagnosis import diagnose
+from hil.diagnosis.imu import check_imu
+from hil.diagnosis.link import as_applied
+from hil.diagnosis.noise import check_noise
+from hil.diagnosis.suspects import Belief, Inquest
+from hil.diagnosis.wiring import check_wiring
+from hil.faults.catalogue import parse_fault
+from hil.faults.inject import FaultyEnv
 from hil.fitting.fit import Information
 from hil.fitting.unknowns import Unknowns
-from hil.record import record_on_rig
+from hil.rig.record import record_on_rig
 from sim_train.agent import Agent
 from sim_train.physics.model import Model
 from sim_train.plant import Plant

@@ -1,8 +1,8 @@
 import numpy as np
 
 from deploy.contract import ScriptedEpisode
-from hil.change import Sample, find_changes
-from hil.statistics import Statistic
+from hil.verdict.statistics import Statistic
+from hil.verdict.vs_approved import Sample, find_changes
 
 ERROR = {"error": Statistic("Error", "", physical=True, better=-1)}
 

@@ -6,9 +6,9 @@ import pytest
 from small import EXAMPLES
 
 from firmware_bridge.errors import InputError
-from hil.compare_dynamics import NO_LOSSES
-from hil.identify.identification import identify
-from hil.logs.importing import import_logs
+from hil.data.logs.convert import import_logs
+from hil.sysid.identify.identification import identify
+from hil.verdict.foreign_runs import NO_LOSSES
 from sim_train.robot_file import load_robot
 
 MODEL = """<mujoco><option timestep="0.001"/><worldbody><body name="arm"><joint name="j" axis="0 1 0"/>

@@ -6,7 +6,7 @@ from small import EXAMPLES, SAMPLES
 
 from deploy.recording import read_recording
 from firmware_bridge.errors import InputError
-from hil.logs.importing import import_logs
+from hil.data.logs.convert import import_logs
 from sim_train.robot_file import load_robot
 
 ROBOT = load_robot("pendubot")

@@ -1,8 +1,8 @@
 import numpy as np
 
-from hil.coverage import rank_among
-from hil.ranking import rank
-from hil.statistics import GENERAL
+from hil.stats import rank
+from hil.verdict.statistics import GENERAL
+from hil.verdict.vs_training import rank_among
 from sim_train.baseline import Baseline
 from sim_train.losses import Measures
 

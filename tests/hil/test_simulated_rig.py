@@ -14,10 +14,10 @@ from deploy.mcap_file import read_messages
 from deploy.recording import read_recording
 from deploy.session import run_on_port
 from firmware_bridge.errors import InputError, RigFault
-from hil.faults import Fault, parse_fault
-from hil.record import record_on_rig
-from hil.rig import Rig
-from hil.wire import pty_wire
+from hil.faults.catalogue import Fault, parse_fault
+from hil.rig.record import record_on_rig
+from hil.rig.simulated import Rig
+from hil.rig.wire import pty_wire
 from sim_train.robot_file import load_robot
 from sim_train.scene import Scene
 
@@ -26,7 +26,7 @@ SERVER = """
 import sys
 from pathlib import Path
 from deploy.bundle import read_bundle
-from hil.serve import serve
+from hil.rig.serve import serve
 from sim_train.scene import scene_of
 bundle = read_bundle(Path(sys.argv[1]))
 try:

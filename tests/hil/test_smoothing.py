@@ -10,17 +10,17 @@ from toy_bundle import toy_bundle
 
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording
-from hil.causes import dynamics
-from hil.causes.diagnosis import diagnose
-from hil.causes.dynamics import fit_dynamics
-from hil.causes.suspects import Belief, Inquest
-from hil.faults import parse_fault
+from hil.data.windows import cut
+from hil.diagnosis import dynamics
+from hil.diagnosis.diagnosis import diagnose
+from hil.diagnosis.dynamics import fit_dynamics
+from hil.diagnosis.suspects import Belief, Inquest
+from hil.faults.catalogue import parse_fault
 from hil.fitting.fit import Fit, Information
 from hil.fitting.replay import Replay
 from hil.fitting.states import reading_noise
 from hil.fitting.unknowns import STRETCH, Unknowns
-from hil.fitting.windows import cut
-from hil.record import record_on_rig
+from hil.rig.record import record_on_rig
 from hil.smoothing.body import Body
 from hil.smoothing.joints import Joints
 from hil.smoothing.least_squares import Eliminated, Term

@@ -8,11 +8,11 @@ from deploy.bundle import read_bundle
 from deploy.placing import parse_placing, placed_joints
 from deploy.recording import read_recording
 from firmware_bridge.errors import InputError
-from hil.causes.cause import Cause
-from hil.causes.diagnosis import diagnose
-from hil.causes.zeros import check_zeros, together, unless_refuted
-from hil.faults import parse_fault
-from hil.record import record_on_rig
+from hil.diagnosis.cause import Cause
+from hil.diagnosis.diagnosis import diagnose
+from hil.diagnosis.zeros import check_zeros, together, unless_refuted
+from hil.faults.catalogue import parse_fault
+from hil.rig.record import record_on_rig
 from sim_train.physics.model import Model
 from sim_train.scene import scene_of
 

@@ -13,9 +13,9 @@ from deploy.guard import Guard
 from deploy.recording import read_recording
 from deploy.session import run_episodes
 from firmware_bridge.messages import Mode
-from hil.faults import parse_fault
-from hil.record import connect_to_rig
-from hil.rig import Rig
+from hil.faults.catalogue import parse_fault
+from hil.rig.record import connect_to_rig
+from hil.rig.simulated import Rig
 from sim_train.agent import Agent
 from sim_train.crashes import Crashes, crashed
 from sim_train.export.bundling import assemble

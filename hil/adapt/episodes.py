@@ -1,0 +1,98 @@
+"""Running a changing policy on a station, on fresh starts, with the guard on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deploy.bundle import Bundle
+from deploy.recording import RecordedEpisode, read_recording
+from deploy.robot import Realness
+from firmware_bridge.errors import CheckFailed
+from firmware_bridge.files import make_folder
+from hil.rig.station import Station
+from hil.stats import Values
+from hil.verdict.recompute import recompute
+from sim_train.agent import Agent
+from sim_train.crashes import Crashes, crashed
+from sim_train.export.bundling import assemble
+from sim_train.graph import Signals
+from sim_train.losses import measure
+from sim_train.monitor import Monitor
+from sim_train.seeds import stream
+from sim_train.starts import draw_script
+from sim_train.subject import Subject
+from sim_train.trace import run_episodes
+
+_FLOOR_EPISODES, _FALSE_TRIPS = 128, 0.02
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Of each episode, as the robot's own sensors tell."""
+
+    success: Values
+    returns: Values
+
+
+class Trials:
+    def __init__(self, station: Station, agent: Agent, monitor: Monitor, folder: Path, seed: int) -> None:
+        self._station, self._monitor, self._folder, self._seed = station, monitor, folder, seed
+        self._scene, self._settings = agent.scene, agent.setup.train
+        if not (guard := monitor.guard()):
+            raise CheckFailed(
+                "This policy's monitor has no guard, since it always crashed. Train it for longer."
+            )
+        self.floors = {False: guard.floor, True: min(guard.floor, self._exploring_floor(agent, guard.ticks))}
+        self.seconds, self.guard_trips = 0.0, 0
+        self.realness: Realness | None = None
+
+    def run(
+        self, agent: Agent, name: str, count: int, *, explore: bool, starts: str
+    ) -> list[RecordedEpisode]:
+        """Trials with the same `starts` have the same starts and goals."""
+        bundle = assemble(agent, self._monitor, self._seed, {})
+        script = draw_script(self._scene, count, stream(self._seed, starts))
+        bundle = Bundle(bundle.description.model_copy(update={"script": script}), bundle.files)
+        make_folder(self._folder)
+        path, seed = self._folder / f"{name}.mcap", stream(self._seed, name) % 2**32
+        self._station.record(
+            bundle, path, count, seed=seed, explore=explore, guard_floor=self.floors[explore], overwrite=True
+        )
+        recording, robot = read_recording(path), self._scene.robot
+        self.realness = recording.realness
+        self.seconds += (
+            sum(len(each.command) + robot.ramp_ticks for each in recording.episodes) * robot.period
+        )
+        self.guard_trips += sum(each.end == "guard" for each in recording.episodes)
+        if not any(len(each.command) for each in recording.episodes):
+            raise CheckFailed(f"No episode of {path} took a step. Find the cause with `driftgate hil run`.")
+        return recording.episodes
+
+    @torch.no_grad()
+    def outcomes(self, agent: Agent, episodes: Sequence[RecordedEpisode]) -> Outcomes:
+        moved = [index for index, each in enumerate(episodes) if len(each.command)]
+        ran, contract = [episodes[index] for index in moved], agent.policy.contract()
+        trace = recompute(ran, [len(each.command) for each in ran], contract, agent.policy, self._monitor)
+        steps = self._scene.episode_steps
+        values = measure(trace, contract, self._monitor.contract(self._settings, steps), steps).values
+        success, returns = np.zeros((2, len(episodes)))
+        success[moved], returns[moved] = values["success"], values["return"]
+        return Outcomes(success, returns)
+
+    def _exploring_floor(self, agent: Agent, ticks: int) -> float:
+        """The monitor's own floor is for a policy with no noise, and would stop healthy exploration."""
+        subject = Subject.of_agent(agent)
+
+        def watch(signals: Signals) -> dict[str, Tensor]:
+            value = self._monitor.critic(self._monitor.inputs(signals))
+            return {"value": value, "crashed": crashed(signals, subject.scoring.metrics)}
+
+        env = subject.env(_FLOOR_EPISODES, stream(self._seed, "floor"))
+        trace = run_episodes(env, subject.policy, subject.contract, watch, explore=True)
+        crashes = Crashes.of(trace)
+        levels = crashes.tripping_levels(trace.rows["value"][..., 0], ticks)[~crashes.happened]
+        return float(levels.quantile(_FALSE_TRIPS, interpolation="lower")) if len(levels) else np.inf

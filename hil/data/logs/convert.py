@@ -1,0 +1,129 @@
+"""`import log`: each file becomes one recording, of one episode."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deploy import topics
+from deploy.contract import ScriptedEpisode
+from deploy.finding import Finding
+from deploy.mcap_file import McapSink
+from deploy.robot import Realness
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.schema import Schema, parse
+from hil.data.logs.map_file import LogMap, read_map
+from hil.data.logs.motion import Motion, read_motion
+from hil.data.logs.propose import propose_map
+from hil.data.logs.table import read_table
+from hil.fitting.unknowns import sliding_joints
+from sim_train.physics.model import Model
+from sim_train.robot_file import Robot
+from sim_train.scene import Scene
+
+PROPOSED_MAP = "map.toml"
+
+
+@dataclass(frozen=True)
+class ImportedLog:
+    file: Path
+    recording: Path
+    rows: int  # that the recording holds
+    rows_read: int
+    findings: list[Finding]
+
+
+def import_logs(
+    files: Sequence[Path],
+    robot: Robot,
+    map_file: Path,
+    out: Path,
+    *,
+    time_range: tuple[float, float] | None = None,
+    overwrite: bool = False,
+) -> list[ImportedLog]:
+    """If any file is refused, none is written. `time_range` replaces the map's."""
+    log_map, sliding = read_map(map_file, robot.spec), _sliding(robot)
+    if time_range:
+        log_map = parse(LogMap, log_map.model_dump() | {"range": time_range}, "--range")
+    paths, read = [out / f"{name}.mcap" for name in _names(files)], []
+    for file in files:
+        table = read_table(file)
+        read.append((read_motion(table, log_map, robot.spec, sliding), len(table.places)))
+    for path in paths:
+        refuse_existing(path, overwrite)
+    imported = []
+    for file, path, (motion, rows) in zip(files, paths, read, strict=True):
+        _write(
+            motion,
+            topics.Log(file=file.name, derived_velocity=log_map.derives_velocity),
+            log_map.source,
+            path,
+        )
+        imported.append(ImportedLog(file, path, len(motion.time), rows, motion.findings))
+    return imported
+
+
+def write_proposed_map(file: Path, robot: Robot, out: Path, overwrite: bool = False) -> tuple[Path, str]:
+    text = propose_map(read_table(file), robot.spec, _sliding(robot))
+    refuse_existing(out / PROPOSED_MAP, overwrite)
+    write_atomically(out / PROPOSED_MAP, text.encode())
+    return out / PROPOSED_MAP, text
+
+
+def _sliding(robot: Robot) -> frozenset[str]:
+    return sliding_joints(Model(Scene(robot=robot.spec, mjcf=robot.mjcf)))
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """Files of one name are told apart by their folders."""
+    whole = [Path(os.path.normpath(each.absolute())) for each in files]
+    shared = Path(os.path.commonpath([each.parent for each in whole]))
+    for names in (
+        [each.stem for each in whole],
+        ["-".join(each.relative_to(shared).with_suffix("").parts) for each in whole],
+        ["-".join(each.relative_to(shared).parts) for each in whole],
+    ):
+        if len({name.casefold() for name in names}) == len(names):
+            return names
+    raise InputError("A log is given twice. Give each once.")
+
+
+def _write(motion: Motion, log: topics.Log, source: str, path: Path) -> None:
+    robot, times = motion.robot, motion.time.tolist()
+    sink = McapSink(path, topics.json_schemas(robot, []), True, lambda _: None)
+
+    def put(topic: str, row: int, message: Schema | dict[str, Any]) -> None:
+        values = (
+            message.model_dump(mode="json", exclude_none=True) if isinstance(message, Schema) else message
+        )
+        sink.put(topic, times[row] - min(0.0, times[0]), values)
+
+    realness = Realness(
+        physics=f"a log of {source or 'a robot that its map does not describe'}",
+        firmware="not known",
+        link="not known",
+        engine="none: another program's controller",
+        clock="the log's own",
+    )
+    put(topics.RUN, 0, topics.Run(robot=robot, bundle_digest="", realness=realness, log=log))
+    pose, steps = (
+        dict(zip(robot.joints, motion.sensors["joint_pos"][0].tolist(), strict=True)),
+        len(times) - 1,
+    )
+    script, no_noise = ScriptedEpisode(start=pose, goal=(), steps=steps), np.zeros(len(robot.actuators))
+    put(topics.EPISODE_START, 0, topics.EpisodeStart(script=script, measured_start=pose, explore=False))
+    for row, (time, command) in enumerate(zip(times, motion.command, strict=True)):
+        sensors = {name: each[row] for name, each in motion.sensors.items()}
+        put(topics.READING, row, {"device_time": time, "sensors": sensors, "goal": ()})
+        put(topics.COMMAND, row, {"action": command, "noise": no_noise, "log_prob": 0.0, "sent": command})
+        sink.catch_up()
+    put(topics.EPISODE_END, -1, topics.EpisodeEnd(end="timeout", steps=steps))
+    put(topics.RUN_END, -1, topics.RunEnd(complete=True))
+    if trouble := sink.close():
+        path.unlink(missing_ok=True)
+        raise InputError(trouble)

@@ -1,0 +1,177 @@
+"""A log's mapped columns as a robot's readings and commands, in SI units and checked against each other."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from deploy.finding import Finding
+from firmware_bridge.errors import InputError
+from firmware_bridge.schema import parse
+from firmware_bridge.spec import RobotSpec
+from hil.data.logs import signals
+from hil.data.logs.map_file import METRES, RADIANS, LogMap
+from hil.data.logs.rows import FASTEST_RATE, Rows, choose_rows
+from hil.data.logs.table import Table
+from hil.data.windows import gaps
+from hil.stats import Values
+
+_AGREE = 0.6, 1.6  # a velocity over its position's rate; a drive's filter takes some off
+
+
+@dataclass(frozen=True)
+class Motion:
+    robot: RobotSpec  # at the log's rate, with its gains, its sensors and its noise
+    time: Values
+    sensors: dict[str, Values]  # (rows, width)
+    command: Values  # (rows, motors)
+    findings: list[Finding]
+
+
+def read_motion(table: Table, log_map: LogMap, robot: RobotSpec, sliding: frozenset[str]) -> Motion:
+    columns = {name: table.column(name) for name in _column_names(log_map)}
+    rows = choose_rows(table, log_map, columns)
+    columns, findings = {name: each[rows.kept] for name, each in columns.items()}, list(rows.findings)
+    positions, velocities, commands = [], [], []
+    for name in robot.joints:
+        mapped, slides = log_map.joints[name], name in sliding
+        unit = mapped.sign * (METRES[log_map.length_unit] if slides else RADIANS[log_map.angle_unit])
+        position, wraps = unit * columns[mapped.position] + mapped.offset, 0
+        if not slides:
+            position, wraps = signals.unwrapped(position)
+        if wraps:
+            detail = f"The angle of {name} wraps {wraps} time{'s' * (wraps > 1)}, and was unwrapped."
+            findings.append(Finding(kind="wrapped", joint=name, detail=detail, size=wraps))
+            position -= math.tau * _turns_outside(position, robot.joints[name].range)
+        _check_unit(table, rows.time, position, robot, name, slides)
+        positions.append(position)
+        if mapped.velocity and not log_map.derives_velocity:
+            velocities.append(unit * columns[mapped.velocity])
+            findings += _check_velocity(table, rows.time, position, velocities[-1], name)
+        if mapped.target:
+            target = unit * columns[mapped.target] + mapped.offset
+            commands.append(target + math.tau * np.round((position - target) / math.tau) * bool(wraps))
+            _check_target(table, commands[-1], position, name)
+        elif mapped.torque:
+            commands.append(mapped.sign * mapped.torque_scale * columns[mapped.torque])
+            findings += _check_torque(commands[-1], robot, name)
+
+    sensors = {"joint_pos": np.stack(positions, axis=1)}
+    if log_map.derives_velocity:
+        sensors["joint_vel"], doubt = _derived(rows, sensors["joint_pos"])
+    else:
+        sensors["joint_vel"] = np.stack(velocities, axis=1)
+        doubt = signals.scatter(sensors["joint_vel"])
+    for name, sensor in log_map.sensors.items():
+        sensors[name] = sensor.scale * np.stack([columns[each] for each in sensor.columns], axis=1)
+        if len(sensor.columns) == 4 and np.abs(np.linalg.norm(sensors[name], axis=1) - 1).max() > 0.1:
+            raise InputError(f"{table.path}: {name} is not a unit quaternion in every row. Correct the map.")
+    logged = _as_logged(robot, log_map, rows.period, signals.scatter(sensors["joint_pos"]), doubt)
+    return Motion(logged, rows.time, sensors, np.stack(commands, axis=1), findings)
+
+
+def _column_names(log_map: LogMap) -> list[str]:
+    names: list[str | None] = [log_map.time]
+    for each in log_map.joints.values():
+        names += [
+            each.position,
+            each.target,
+            each.torque,
+            None if log_map.derives_velocity else each.velocity,
+        ]
+    return [name for name in names if name] + [
+        name for each in log_map.sensors.values() for name in each.columns
+    ]
+
+
+def _turns_outside(angle: Values, bounds: tuple[float, float] | None) -> int:
+    return round((float(np.median(angle)) - sum(bounds) / 2) / math.tau) if bounds else 0
+
+
+def _check_unit(
+    table: Table, time: Values, position: Values, robot: RobotSpec, name: str, slides: bool
+) -> None:
+    if not (how := signals.impossible(time, position, robot.joints[name])):
+        return
+    rescaled = position * (METRES["mm"] if slides else RADIANS["deg"])
+    if signals.impossible(time, rescaled, robot.joints[name]) or np.abs(position).max() < math.tau:
+        fix = "Check its column, its sign and its offset in the map."
+    elif slides:
+        fix = 'These look like millimetres, not metres: set length_unit = "mm".'
+    else:
+        fix = 'These look like degrees, not radians: set angle_unit = "deg".'
+    raise InputError(f"{table.path}: {name} {how}. {fix}")
+
+
+def _check_target(table: Table, target: Values, position: Values, name: str) -> None:
+    if (away := float(np.quantile(np.abs(target - position), 0.9))) > math.pi:
+        raise InputError(
+            f"{table.path}: the target of {name} is often {away:.3g} from its position. "
+            "One may be in degrees and the other in radians. Give both in one unit."
+        )
+
+
+def _check_velocity(
+    table: Table, time: Values, position: Values, velocity: Values, name: str
+) -> Iterator[Finding]:
+    factor = signals.rate_factor(time, position, velocity)
+    if factor is not None and not _AGREE[0] < factor < _AGREE[1]:
+        degrees = abs(abs(math.log(abs(factor))) + math.log(RADIANS["deg"])) < 0.3
+        raise InputError(
+            f"{table.path}: the velocity of {name} is {factor:.3g} times its position's rate. "
+            + ("One of them looks like degrees, and the other like radians. " * degrees)
+            + 'Check the columns and time_unit, or set velocity = "difference" to use the positions alone.'
+        )
+    if signals.is_difference(time, position, velocity):
+        yield Finding(
+            kind="velocity_is_a_difference",
+            joint=name,
+            detail=(
+                f"The velocity of {name} is only the difference of two positions, so it is half a row off."
+            ),
+            fix='Set velocity = "difference" in the map.',
+        )
+
+
+def _check_torque(torque: Values, robot: RobotSpec, name: str) -> Iterator[Finding]:
+    limit, most = robot.actuators[name].torque_limit, float(np.abs(torque).max())
+    if most > 1.01 * limit:
+        yield Finding(
+            kind="torque_over_limit",
+            joint=name,
+            detail=(
+                f"The torque of {name} reaches {most:.3g}, "
+                f"and replays will hold it to its limit of {limit:g}."
+            ),
+            fix="Set its torque_scale in the map, or raise its torque_limit in the robot file.",
+        )
+
+
+def _derived(rows: Rows, position: Values) -> tuple[Values, Values]:
+    """Never across a gap."""
+    velocity, doubts = np.zeros_like(position), [0 * position[0]]
+    for part in np.split(np.arange(len(position)), np.flatnonzero(gaps(rows.time, rows.period)) + 1):
+        if len(part) > 1:
+            velocity[part], doubt = signals.derivative(rows.time[part], position[part])
+            doubts.append(doubt)
+    return velocity, np.max(doubts, axis=0)
+
+
+def _as_logged(robot: RobotSpec, log_map: LogMap, period: float, noise: Values, doubt: Values) -> RobotSpec:
+    values = robot.model_dump()
+    values |= {"rate": min(1 / period, FASTEST_RATE), "watchdog": max(robot.watchdog, 2.1 * period)}
+    values["sensors"] = {name: each for name, each in values["sensors"].items() if name in log_map.sensors}
+    values["estimators"] = {}
+    for joint, position, velocity in zip(values["joints"].values(), noise, doubt, strict=True):
+        joint["noise"] = max(joint["noise"], float(position))
+        joint["velocity_noise"] = max(joint["velocity_noise"], float(velocity))
+    for name, motor in values["actuators"].items():
+        mapped = log_map.joints[name]
+        if mapped.target:
+            motor |= {"mode": "position", "kp": mapped.kp or motor["kp"]}
+        else:
+            own_kd = motor["kd"] * (motor["mode"] == "torque")
+            motor |= {"mode": "torque", "kp": 0.0, "kd": own_kd, "backlash": 0.0}
+        motor["kd"] = motor["kd"] if mapped.kd is None else mapped.kd
+    return parse(RobotSpec, values, "The log's robot")

@@ -1,0 +1,129 @@
+"""Short stretches of recorded episodes. A long replay of an unstable robot diverges whatever the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deploy.recording import Readings, RecordedEpisode
+from firmware_bridge.spec import RobotSpec
+from hil.stats import Values
+
+Item = TypeVar("Item")
+_SETTLING_TICKS = 3  # before a window, for the motors' lag to forget how it was started
+_ON_TIME = 0.25  # of a period
+_GAP_PERIODS, _GAP_S = 2.5, 0.02  # a step of a log that is longer than both is a gap, and not jitter
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Each has `lead` ticks that only tell what the motors were doing, and then those that are replayed."""
+
+    sensors: dict[str, Values]  # (windows, lead + ticks + 1, width)
+    command: Values  # (windows, lead + ticks, motors)
+    time: Values  # (windows, lead + ticks + 1), s from the start of the replay
+    delay: Values  # (windows,), s
+    lead: int
+    tick: list[int]  # of its episode, at which the replay starts
+    episode: list[int]
+    derived_velocity: bool  # so it only says where a replay starts
+
+    def __len__(self) -> int:
+        return len(self.command)
+
+    @property
+    def ticks(self) -> int:
+        return self.command.shape[1] - self.lead
+
+    def some(self, rows: Sequence[int]) -> "Windows":
+        rows = list(rows)
+        return replace(
+            self,
+            sensors={name: each[rows] for name, each in self.sensors.items()},
+            command=self.command[rows],
+            time=self.time[rows],
+            delay=self.delay[rows],
+            tick=[self.tick[row] for row in rows],
+            episode=[self.episode[row] for row in rows],
+        )
+
+    def start(self, name: str) -> Values:
+        return self.sensors[name][:, self.lead]
+
+
+def late_steps(episode: Readings, robot: RobotSpec) -> NDArray[np.bool_]:
+    """Those that did not last one period, as when a tick was lost."""
+    return np.abs(np.diff(episode.device_time) * robot.rate - 1) > _ON_TIME
+
+
+def gaps(time: Values, period: float) -> NDArray[np.bool_]:
+    return np.diff(time) > max(_GAP_PERIODS * period, _GAP_S)
+
+
+def timed_delay(episodes: Sequence[RecordedEpisode]) -> float | None:
+    """The median, where a firmware timed it."""
+    timed = np.concatenate([[], *(episode.delay for episode in episodes)])
+    return float(np.nanmedian(timed)) if np.isfinite(timed).any() else None
+
+
+def cut(
+    episodes: Sequence[RecordedEpisode],
+    robot: RobotSpec,
+    seconds: float,
+    most: int,
+    *,
+    longest_delay: float = 0.0,
+    overlap: float = 0.0,
+) -> Windows | None:
+    """Evenly spread ones, without a lost tick. None if there is no such stretch."""
+    ticks, timed = max(2, round(seconds * robot.rate)), timed_delay(episodes)
+    delay = sum(robot.uncertainty.delay) / 2 if timed is None else timed
+    lead, places = int(np.ceil(max(delay, longest_delay) * robot.rate)) + _SETTLING_TICKS, []
+    for index, episode in enumerate(episodes):
+        late = gaps(episode.device_time, robot.period) if episode.log else late_steps(episode, robot)
+        tick = lead
+        while tick + ticks <= len(episode.command):
+            usable = not late[tick - lead : tick + ticks].any()
+            places += [(index, tick)] * usable
+            tick += max(1, round(ticks * (1 - overlap))) if usable else 1
+    if not places:
+        return None
+    places = spread_evenly(places, most)
+    spans = [(episodes[index], slice(tick - lead, tick + ticks + 1)) for index, tick in places]
+    delays = np.median([episode.delay[rows] for episode, rows in spans], axis=1)
+    time = np.array([episode.device_time[rows] for episode, rows in spans])
+    return Windows(
+        sensors={
+            name: np.array([each.sensors[name][rows] for each, rows in spans], float)
+            for name in robot.sensor_widths
+        },
+        command=np.array([episode.command[rows.start : rows.stop - 1] for episode, rows in spans], float),
+        time=time - time[:, lead, None],
+        delay=np.nan_to_num(delays, nan=delay),
+        lead=lead,
+        tick=[tick for _, tick in places],
+        episode=[index for index, _ in places],
+        derived_velocity=any(each.log and each.log.derived_velocity for each in episodes),
+    )
+
+
+def spread_evenly(items: Sequence[Item], most: int) -> list[Item]:
+    return [items[k] for k in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+
+
+def between(times: Values, series: Values, asked: Values, *, beyond: bool = False) -> Values:
+    """Interpolates each window's (times, width) rows. Past the ends it holds them, or goes on `beyond`."""
+    times, asked = (np.broadcast_to(each, (len(series), each.shape[1])) for each in (times, asked))
+    after = np.array([row.searchsorted(at) for row, at in zip(times, asked, strict=True)])
+    after, rows = after.clip(1, times.shape[1] - 1), np.arange(len(series))[:, None]
+    share = (asked - times[rows, after - 1]) / (times[rows, after] - times[rows, after - 1])
+    first, second = series[rows, after - 1], series[rows, after]
+    return first + (second - first) * (share if beyond else share.clip(0, 1))[..., None]
+
+
+def mean_commands(times: Values, command: Values, edges: Values) -> Values:
+    """From each of the `edges` to the next. A command that takes effect in between counts for its share."""
+    sums = np.cumsum(command * np.diff(times)[..., None], axis=1)
+    return np.diff(between(times, np.pad(sums, ((0, 0), (1, 0), (0, 0))), edges, beyond=True), axis=1)

@@ -1,0 +1,74 @@
+"""The link and its timing, which the firmware and the host measure themselves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deploy.preflight import DELAY_SLACK_S
+from deploy.recording import Readings, RecordedEpisode
+from firmware_bridge.frame_loss import SMALLEST_LOSS, FrameLoss
+from firmware_bridge.spec import RobotSpec
+from hil.diagnosis.cause import Cause, Gauge, share_interval
+from hil.stats import Values
+
+_LOST_IN_A_ROW = 3
+_JITTER = 0.002  # s by which a command may be later than the timed delay
+_PLAINLY, _ROUNDING = 0.1, 1e-4  # of the miss that the newer command leaves, and of a torque limit
+
+
+@dataclass(frozen=True)
+class Timing:
+    delays: Values  # s, from a reading to its command's effect, as the firmware timed each
+    gaps: Values  # s, between the readings that the host answered
+    period: float
+    trained_delay: tuple[float, float]
+    counters: Mapping[str, int]
+    doubt: float | None = None  # s either way, where the delay was fitted and not timed
+
+    @staticmethod
+    def of(episodes: Sequence[Readings], robot: RobotSpec, counters: Mapping[str, int]) -> "Timing":
+        delays = np.concatenate([[], *(each.delay for each in episodes)])
+        gaps = np.concatenate([[], *(np.diff(each.device_time) for each in episodes)])
+        return Timing(delays[np.isfinite(delays)], gaps, robot.period, robot.uncertainty.delay, counters)
+
+    @property
+    def lost_ticks(self) -> int:
+        return int((np.round(self.gaps / self.period) - 1).clip(min=0).sum())
+
+    def gauges(self) -> Iterator[Gauge]:
+        if len(self.delays):
+            (least, most), nominal = self.trained_delay, sum(self.trained_delay) / 2
+            low, median, high = (np.quantile(self.delays, (0.4, 0.5, 0.6)) - nominal).round(6).tolist()
+            found = "The firmware timed" if self.doubt is None else "The motion fits"
+            evidence = (
+                f"{found} {(median + nominal) * 1e3:.0f} ms from a reading to its command, "
+                f"and training covered {least * 1e3:.0f} to {most * 1e3:.0f} ms."
+            )
+            low, high = (low, high) if self.doubt is None else (median - self.doubt, median + self.doubt)
+            reading = Cause("delay", median, evidence=evidence, low=low, high=high)
+            yield Gauge(reading, (least - nominal, most - nominal), DELAY_SLACK_S)
+        if (loss := FrameLoss.of(self.counters)).sent:
+            reading = Cause("packet_loss", evidence=f"{loss}.", **share_interval(loss.lost, loss.sent))
+            yield Gauge(reading, (0, 0), SMALLEST_LOSS)
+
+
+def as_applied(episode: RecordedEpisode, robot: RobotSpec) -> RecordedEpisode:
+    """With each lost command replaced by the one that stayed in force, which the firmware's torque shows."""
+    if episode.torque is None or not episode.steps or np.isnan(episode.delay).all():
+        return episode
+    due = episode.device_time - np.nanmedian(episode.delay) - _JITTER
+    newest = episode.device_time[:-1].searchsorted(due) - 1
+    rows = np.flatnonzero(newest > 0)
+    candidates = (newest[rows] - np.arange(_LOST_IN_A_ROW + 1)[:, None]).clip(min=0)
+    columns = [list(robot.joints).index(name) for name in robot.actuated]
+    position, velocity = (episode.sensors[name][rows][:, columns] for name in ("joint_pos", "joint_vel"))
+    motors = [robot.actuators[name] for name in robot.actuated]
+    kp, kd, limit = np.array([(each.kp, each.kd, each.torque_limit) for each in motors]).T
+    gain = np.where([each.mode == "position" for each in motors], kp, 1)
+    torque = (episode.command[candidates] * gain - kp * position - kd * velocity).clip(-limit, limit)
+    misses = np.abs((torque - episode.torque[rows]) / limit).sum(-1)
+    lost = np.flatnonzero(misses.min(0) < _PLAINLY * misses[0] - _ROUNDING)
+    command = episode.command.copy()
+    command[candidates[0, lost]] = episode.command[candidates[misses.argmin(0)[lost], lost]]
+    return replace(episode, command=command)

@@ -1,0 +1,1 @@
+"""Where episodes run: simulated rigs, and robots on a port."""

@@ -1,0 +1,132 @@
+"""Plays a robot in real time on a serial port, for a host in another process or on another machine."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from deploy.bundle import read_bundle
+from deploy.calibrate.operator import Pose
+from deploy.contract import Script
+from deploy.interrupts import deferred_interrupts
+from firmware_bridge.calibration import Calibration
+from firmware_bridge.codec import FrameReader, Kind
+from firmware_bridge.description import describe
+from firmware_bridge.messages import Layout, Mode
+from firmware_bridge.port import DEFAULT_BAUD
+from hil.faults.catalogue import Fault
+from hil.rig.hand import HandServer
+from hil.rig.simulated import Rig
+from hil.rig.wire import Wire, pty_wire, serial_wire
+from sim_train.robot_file import load_robot
+from sim_train.scene import Scene, scene_of
+from sim_train.spec_file import is_bundle
+
+NEW_PTY = "pty"
+SLIP_WARNING_S = 1.0
+
+
+class Attendant:
+    """Does what a person beside the robot would: puts it back at the next start after each disarm."""
+
+    def __init__(self, rig: Rig, script: Script | None, notify: Callable[[str], None]) -> None:
+        self._rig, self._notify = rig, notify
+        self._starts = [episode.start for episode in script.episodes] if script else [{}]
+        self._reader = FrameReader()
+        self._mode = rig.firmware.mode
+        self._next = 0
+        self._reset()
+
+    def overhear(self, received: bytes) -> None:
+        for frame in self._reader.feed(received):
+            if frame.kind == Kind.HELLO:  # a new host, which expects the script from its beginning
+                self._next = 0
+                if self._mode.can_arm:
+                    self._rig.hand.move(None)
+                    self._reset()
+            elif frame.kind == Kind.ARM and frame.payload < bytes([100]):
+                # In a trial, nothing else holds it up.
+                self._rig.hand.move(self._rig.hand.pose or Pose())
+
+    def watch(self) -> None:
+        before, self._mode = self._mode, self._rig.firmware.mode
+        if self._mode == before or (self._mode.can_arm and before.can_arm):
+            return
+        if self._mode == Mode.ARMED:
+            self._next += 1
+            self._notify("Armed.")
+        if self._mode == Mode.FAULTED:
+            self._notify(
+                f"Fault ({self._rig.firmware.fault_text}). Safe until a host disarms and arms again."
+            )
+        elif self._mode.can_arm:
+            self._reset()
+            self._notify("Disarmed, and reset.")
+
+    def _reset(self) -> None:
+        self._rig.reset(self._starts[self._next % len(self._starts)])
+
+
+def open_robot(reference: str) -> tuple[Scene, Script | None]:
+    """A bundle brings its task's scene and script. A robot alone starts at home."""
+    if is_bundle(reference):
+        bundle = read_bundle(Path(reference))
+        return scene_of(bundle), bundle.script
+    robot = load_robot(reference)
+    return Scene(robot=robot.spec, mjcf=robot.mjcf), None
+
+
+def serve(
+    scene: Scene,
+    script: Script | None,
+    port: str,
+    *,
+    baud: int = DEFAULT_BAUD,
+    physics: str = "pybullet",
+    faults: Sequence[Fault] = (),
+    needs: Calibration | None = None,
+    seed: int = 0,
+    notify: Callable[[str], None],
+    announce: Callable[[str], None] = lambda _: None,
+) -> None:
+    """Run until Ctrl-C or SIGTERM, which raise KeyboardInterrupt. `announce` is given the port's path."""
+    # A restart must look like a reboot to a host, whatever the seed.
+    boot_id = secrets.randbits(32)
+    Layout(describe(scene.robot), scene.robot).check_baud(baud)
+    with (
+        closing(Rig(scene, physics, faults=faults, needs=needs, seed=seed, boot_id=boot_id)) as rig,
+        closing(HandServer(rig.hand, boot_id)) as hand,
+        pty_wire() if port == NEW_PTY else serial_wire(port, baud) as wire,
+        deferred_interrupts() as check,
+    ):
+        attendant = Attendant(rig, script, notify)
+        announce(wire.path)
+        notify(f"Serving {scene.robot.name} (simulated in {physics}) on {wire.path}")
+        _play(rig, wire, attendant, hand, check, notify)
+
+
+def _play(
+    rig: Rig,
+    wire: Wire,
+    attendant: Attendant,
+    hand: HandServer,
+    check: Callable[[], None],
+    notify: Callable[[str], None],
+) -> None:
+    started, slipped_s, warn_after_s = time.monotonic(), 0.0, SLIP_WARNING_S
+    while True:
+        check()
+        early_s = started + slipped_s + rig.time + rig.timestep - time.monotonic()
+        time.sleep(max(0.0, early_s))
+        # Rushing to catch up would give the host no time to answer, and blame it for our own stall.
+        slipped_s += max(0.0, -early_s - rig.timestep)
+        if slipped_s > warn_after_s:
+            warn_after_s = 2 * slipped_s
+            notify(f"This machine is too busy: the robot's clock has lost {slipped_s:.1f} s so far.")
+        received = wire.read()
+        attendant.overhear(received)
+        hand.answer()
+        rig.receive(received)
+        wire.write(rig.step())
+        attendant.watch()

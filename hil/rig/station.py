@@ -1,0 +1,94 @@
+"""Where episodes run: a simulated rig with its faults, or a robot on a serial port."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from deploy.bundle import Bundle
+from deploy.placing import Placing
+from deploy.session import run_on_port
+from firmware_bridge.calibration import Calibration
+from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.port import DEFAULT_BAUD
+from hil.faults.catalogue import Fault
+from hil.rig.record import record_on_rig
+from hil.rig.simulated import RIGS
+from sim_train.robot_file import Robot
+
+
+def is_port(rig: str) -> bool:
+    """Otherwise it is a simulated rig. Any other name is refused."""
+    if rig not in RIGS and "/" not in rig and not rig.startswith("usb:"):
+        raise InputError(unknown("rig", rig, RIGS) + " Or give a serial port, such as /dev/ttyUSB0.")
+    return rig not in RIGS
+
+
+@dataclass(frozen=True)
+class Station:
+    """By default a simulated rig has the bundle's nominal robot. `say` speaks to whoever minds a real one."""
+
+    rig: str  # mujoco, pybullet, qemu or a serial port
+    faults: Sequence[Fault] = ()
+    body: Robot | None = None
+    drawn: bool = False  # from the training ranges
+    realtime: bool = False
+    calibration: Calibration | None = None
+    baud: int = DEFAULT_BAUD
+    move: bool = True  # on a port, to the start pose
+    say: Callable[[str], None] = print
+    placed_within: Placing | None = None  # rad or m of each start, by a jig or marks
+
+    def __post_init__(self) -> None:
+        if is_port(self.rig) and (self.faults or self.drawn or self.body):
+            raise InputError(
+                "Only a simulated rig can be drawn, or given faults or a body. Give those to `hil serve`."
+            )
+
+    def record(
+        self,
+        bundle: Bundle,
+        path: Path,
+        episodes: int,
+        *,
+        seed: int = 0,
+        explore: bool = False,
+        guard_floor: float | None = None,
+        overwrite: bool = False,
+        notify: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """The script's first `episodes`. `notify` hears of each end on a simulated rig."""
+        if is_port(self.rig):
+            run_on_port(
+                bundle,
+                self.rig,
+                baud=self.baud,
+                calibration=self.calibration,
+                record=path,
+                overwrite=overwrite,
+                episodes=episodes,
+                explore=explore,
+                seed=seed,
+                guard_floor=guard_floor,
+                move=self.move,
+                placed_within=self.placed_within,
+                any_delay=True,  # naming a delay, or adapting to it, is the job at hand
+                notify=self.say,
+            )
+        else:
+            record_on_rig(
+                bundle,
+                self.rig,
+                path,
+                episodes=episodes,
+                seed=seed,
+                explore=explore,
+                faults=self.faults,
+                body=self.body,
+                guard_floor=guard_floor,
+                calibration=self.calibration,
+                drawn=self.drawn,
+                realtime=self.realtime,
+                placed_within=self.placed_within,
+                overwrite=overwrite,
+                notify=notify,
+            )

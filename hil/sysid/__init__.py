@@ -1,0 +1,1 @@
+"""System identification: fitting a robot's parameters to its recorded motion."""

@@ -1,0 +1,66 @@
+"""Writing an identification down: the robot file, its model, and a page of the fit."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from firmware_bridge.files import refuse_existing, write_atomically
+from hil.report.plots import MEASURED, SIMULATED
+from hil.sysid.identify.held_out import HeldOut
+from hil.sysid.identify.identification import Identification
+from sim_train.pages import COLOURS, picture, templates
+from sim_train.robot_file import Robot
+from sim_train.robot_text import refuse_existing_robot, write_robot
+
+_PLOTTED_WINDOWS = 12
+
+
+def refuse_existing_fit(robot: Robot, out: Path, overwrite: bool) -> None:
+    refuse_existing_robot(out, overwrite, robot.files)
+    refuse_existing(out.with_suffix(".html"), overwrite)
+
+
+def write_fit(fit: Identification, out: Path) -> Path:
+    """Gives the page's path."""
+    page = out.with_suffix(".html")
+    heading = [
+        f"Fitted by `driftgate hil identify`. {page.name} has each value's interval. Values that trade off "
+        "against each other are right only together, so edit none alone."
+    ]
+    write_robot(
+        fit.robot, out, heading, {"uncertainty": "Centred on the fit, and as wide as before or as its doubt."}
+    )
+    plots = {
+        name: picture(partial(plot_held_out, fit.held_out, index, unit))
+        for index, (name, unit) in enumerate(fit.units.items())
+    }
+    colours = {"Measured": MEASURED, "The robot file before": SIMULATED, "The fit": COLOURS[0]}
+    template = templates("hil.sysid.identify").get_template("page.html")
+    write_atomically(
+        page,
+        template.render(
+            fit=fit, errors=fit.as_json()["held_out_errors"], plots=plots, colours=colours
+        ).encode(),
+    )
+    return page
+
+
+def plot_held_out(held_out: HeldOut, joint: int, unit: str, figure: Figure) -> None:
+    """The first windows that follow one another in one episode."""
+    windows, rows = held_out.windows, [0]
+    for row, (episode, tick) in enumerate(zip(windows.episode, windows.tick, strict=True)):
+        if episode == windows.episode[0] and tick >= windows.tick[rows[-1]] + windows.ticks:
+            rows.append(row)
+    rows, own = rows[:_PLOTTED_WINDOWS], windows.time[:, windows.lead :]
+    time = own + np.multiply(windows.tick, own[:, -1].mean() / windows.ticks)[:, None]
+    moving, missing = figure.subplots(1, 2)
+    measured = held_out.measured[rows, :, joint].T
+    for replayed, colour in ((held_out.before, SIMULATED), (held_out.after, COLOURS[0])):
+        moving.plot(time[rows].T, replayed[rows, :, joint].T, color=colour, linewidth=1.3)
+        missing.plot(time[rows].T, measured - replayed[rows, :, joint].T, color=colour, linewidth=1.1)
+    every = max(1, measured.size // 150)
+    moving.plot(time[rows].T[::every], measured[::every], ".", color=MEASURED, markersize=2)
+    moving.set(xlabel="time (s)", ylabel=unit)
+    missing.set(xlabel="time (s)", ylabel="measured \N{MINUS SIGN} replayed")

@@ -1,0 +1,81 @@
+"""Giving the named faults to simulated robots, to see whether they show the rig's symptoms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hil.data.evidence import Evidence
+from hil.diagnosis.cause import UNEXPLAINED, Cause, doubted
+from hil.faults.catalogue import KINDS
+from hil.faults.inject import FaultyEnv
+from hil.stats import robust_spread
+from hil.verdict.vs_training import Finding
+from sim_train.baseline import Baseline, simulate_baseline
+from sim_train.env import Env, Starts
+from sim_train.losses import Measures
+from sim_train.plant import Plant
+from sim_train.subject import Subject
+
+ROBOTS, _EPISODES = 24, 5
+_SYMPTOM = 2.0  # standard deviations from the healthy robots
+_AMONG = 3.0  # standard deviations from the faulty ones
+_CLOSED = 0.5  # of the gap to the healthy ones
+
+
+def confirm(
+    causes: Sequence[Cause],
+    subject: Subject,
+    evidence: Evidence,
+    findings: Mapping[str, Finding],
+    rig: Measures,
+    healthy: Baseline,
+) -> list[Cause]:
+    """The faults are simulated together, since the rig had them together."""
+    faults = [each.fault for each in causes if each.fault and each.confirmed is None]
+    symptoms = {name: each for name, each in findings.items() if not abs(each.score) < _SYMPTOM}
+    if not (faults and symptoms):
+        return list(causes)
+
+    def make_env(plant: Plant, starts: Starts) -> Env:
+        for fault in faults:  # its size is from the nominal robot, not from a drawn one
+            if KINDS[fault.kind].plant:
+                plant.parameters.centre(fault.kind, fault.parameter_columns(evidence.robot))
+        return FaultyEnv(plant, starts, [faults])
+
+    faulty = simulate_baseline(
+        subject,
+        evidence.scripts[:_EPISODES],
+        explore=evidence.explore,
+        steering=evidence.steering,
+        robots=ROBOTS,
+        make_env=make_env,
+        like=healthy,
+    )
+    missed = []
+    for name, finding in symptoms.items():
+        statistic = finding.statistic
+        ours, theirs, sound = (
+            statistic.scaled(statistic.pool(each.values[name][..., :_EPISODES]))
+            for each in (rig, faulty, healthy)
+        )
+        gap = abs(ours - np.median(theirs))
+        among = theirs.min() <= ours <= theirs.max() or gap <= _AMONG * robust_spread(theirs)
+        if not (among or gap <= _CLOSED * abs(ours - np.median(sound))):
+            missed.append(name)
+
+    drifted = [name for name, each in symptoms.items() if each.outside]
+    if 2 * len(set(missed) & set(drifted)) > len(drifted):
+        worst = max((findings[name] for name in missed), key=lambda each: abs(each.score))
+        text = (
+            f"Simulated robots with the other faults named here are still unlike this one: {worst.sentence}."
+        )
+        return doubted(causes, Cause(UNEXPLAINED, evidence=text))
+    if len(missed) == len(symptoms):  # too slight to have been drift, and so maybe chance
+        return list(causes)
+    shown = f"{len(symptoms) - len(missed)} of this one's {len(symptoms)}"
+    text = f" Given it, {ROBOTS} simulated robots show {shown} symptoms."
+    return [
+        replace(each, confirmed=True, evidence=each.evidence + text) if each.fault in faults else each
+        for each in causes
+    ]

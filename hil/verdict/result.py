@@ -1,0 +1,80 @@
+"""What judging gives: one verdict, and the figures behind it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from deploy.robot import Realness
+from hil.diagnosis.cause import Cause
+from hil.diagnosis.diagnosis import Diagnosis
+from hil.verdict.margins import Margin
+from hil.verdict.vs_approved import Change
+from hil.verdict.vs_training import Finding
+
+Verdict = Literal["pass", "drift", "rig_fault", "inconclusive"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "drift": 1, "rig_fault": 3, "inconclusive": 4}
+
+_PLAIN = (
+    *("verdict", "summary", "task", "regression", "covered", "episodes", "success_rate"),
+    *("score", "threshold", "baseline_robots", "seconds_needed", "notes"),
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    summary: str  # one plain sentence
+    task: str
+    realness: list[Realness] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    regression: bool | None = False  # the task goes worse; other drift does no harm yet. None with no task
+    covered: bool | None = None  # by training, which is the verdict unless there is an approved run
+    episodes: int = 0
+    success_rate: float | None = None  # of the episodes that ran to their end
+    seconds_needed: float = 0.0  # of further recording, when inconclusive
+    findings: dict[str, Finding] = field(default_factory=dict)
+    changes: dict[str, Change] = field(default_factory=dict)  # since the approved run
+    causes: list[Cause] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    margins: list[Margin] = field(default_factory=list)
+    score: float | None = None
+    threshold: float | None = None
+    baseline_robots: int = 0
+    curve_seconds: float = 0.0
+
+    @staticmethod
+    def of_rig_fault(task: str, cause: str) -> "Comparison":
+        return Comparison("rig_fault", f"The rig failed, so nothing was judged. {cause}", task)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def parts_at(self, finding: Finding) -> float | None:
+        """Seconds into the episode."""
+        return None if finding.parts_at is None else finding.parts_at * self.curve_seconds
+
+    def as_json(self) -> dict[str, Any]:
+        statistics = {
+            name.removeprefix("result/"): {
+                "rig": finding.rig,
+                "simulated": dict(zip(("low", "median", "high"), finding.band, strict=True)),
+                "score": finding.score,
+                "outside": finding.outside,
+                "parts_at": self.parts_at(finding),
+            }
+            for name, finding in self.findings.items()
+        }
+        changes = {
+            name.removeprefix("result/"): {
+                key: value for key, value in vars(each).items() if key != "statistic"
+            }
+            for name, each in self.changes.items()
+        }
+        return {name: getattr(self, name) for name in _PLAIN} | {
+            "metrics": {name: each["rig"] for name, each in statistics.items()},
+            "statistics": statistics,
+            "changes": changes,
+            "causes": [each.as_json() for each in self.causes],
+            "margins": [each.as_json() for each in self.margins],
+            "realness": [each.model_dump() for each in self.realness],
+        }

@@ -1,0 +1,94 @@
+"""The statistics that a robot is judged on: what each means, and how its episodes are pooled."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from deploy.contract import MonitorContract
+from deploy.engine import Floats
+from hil.stats import Values
+
+_SMALLEST = 1e-12
+_RELATIVE_FLOOR = 0.02
+_RATIO_EFFECT, _RELATIVE_EFFECT = math.log(1.25), 0.1
+
+
+@dataclass(frozen=True)
+class Statistic:
+    label: str
+    meaning: str
+    unit: str = ""
+    ratio: bool = False  # positive and spread over decades: pooled by geometric mean, ranked by logarithm
+    share: bool = False
+    physical: bool = False  # it means the same for any policy
+    better: int = 0  # the sign of a change for the better, where one is known
+    bound: float = 0.0  # on a successful episode
+    effect: float | None = None  # the smallest change that matters, once scaled
+
+    @property
+    def noun(self) -> str:
+        return self.label if self.label[1:2].isupper() else self.label.lower()
+
+    def figure(self, value: float) -> str:
+        if self.share:
+            return f"{value:.0%}"
+        return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}") + f" {self.unit}".rstrip()
+
+    def pool(self, values: Floats) -> Values:
+        """Over the last axis, which is the episodes."""
+        return self.unscaled(self.scaled(values.astype(np.float64)).mean(-1))
+
+    def scaled(self, values: Values) -> Values:
+        return np.log(np.maximum(values, _SMALLEST)) if self.ratio else values
+
+    def unscaled(self, values: Values) -> Values:
+        return np.exp(values) if self.ratio else values
+
+    def floor(self, typical: float) -> float:
+        """The smallest spread to assume, so that simulated robots that agree exactly make no hair trigger."""
+        return _RELATIVE_FLOOR if self.ratio or self.share else max(_RELATIVE_FLOOR * abs(typical), 1e-6)
+
+    def smallest(self, typical: float) -> float:
+        """The smallest change since an approved run that matters, once scaled."""
+        if self.effect or self.ratio:
+            return self.effect or _RATIO_EFFECT
+        return max(_RELATIVE_EFFECT * max(abs(typical), abs(self.bound)), 1e-6)
+
+
+GENERAL = {
+    "value_loss": Statistic("Value loss", "How far the monitor's interval is from what followed", ratio=True),
+    "td_residual": Statistic("TD residual", "Squared surprise of the monitor at each step", ratio=True),
+    "policy_loss": Statistic(
+        "Policy loss", "Above zero, steps turn out worse than in simulation", effect=0.25
+    ),
+    "coverage": Statistic(
+        "Interval coverage", "Share of returns inside the monitor's interval", share=True, effect=0.15
+    ),
+    "interval_width": Statistic("Interval width", "How unsure the monitor is", ratio=True),
+    "return": Statistic("Return", "Sum of the rewards that the robot can measure", physical=True, better=1),
+    "success": Statistic(
+        "Success",
+        "Share of episodes that met the task's bounds",
+        share=True,
+        physical=True,
+        better=1,
+        effect=0.15,
+    ),
+    "command_jitter": Statistic("Command jitter", "Mean change of the action from tick to tick", ratio=True),
+}
+
+
+def statistics_of(monitor: MonitorContract) -> dict[str, Statistic]:
+    results = {
+        f"result/{name}": Statistic(
+            name.replace("_", " ").capitalize(),
+            "A physical result of the task",
+            metric.unit,
+            physical=True,
+            better=(metric.at_least is not None) - (metric.at_most is not None),
+            bound=metric.at_most or metric.at_least or 0.0,
+        )
+        for name, metric in monitor.metrics.items()
+    }
+    return GENERAL | results
