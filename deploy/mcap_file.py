@@ -10,6 +10,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -62,7 +63,10 @@ class McapSink:
         schemas: Mapping[str, Mapping[str, Any]],
         overwrite: bool,
         warn: Callable[[str], None],
+        recorded_at: datetime | None = None,
     ) -> None:
+        """`recorded_at` is now by default."""
+        self._recorded_at = recorded_at or datetime.now(timezone.utc)
         self._path, self._schemas, self._warn = path, schemas, warn
         self._trouble: str | None = None
         try:
@@ -115,11 +119,12 @@ class McapSink:
         writer = Writer(self._file, chunk_size=_CHUNK_BYTES, compression=CompressionType.NONE)
         vars(writer)["_Writer__chunk_indices"] = index
         writer.start(library="driftgate")
-        channels = {}
+        # In no message, so that one seed always gives the same messages.
+        channels, metadata = {}, {"recorded_at": self._recorded_at.isoformat(timespec="seconds")}
         for topic, schema in self._schemas.items():
             name = "driftgate" + topic.replace("/", ".")
             schema_id = writer.register_schema(name, "jsonschema", json.dumps(schema).encode())
-            channels[topic] = writer.register_channel(topic, "json", schema_id)
+            channels[topic] = writer.register_channel(topic, "json", schema_id, metadata)
         flush_at = 0.0
         while True:
             with contextlib.suppress(queue.Empty):
@@ -165,6 +170,16 @@ def read_messages(path: Path) -> Iterator[tuple[str, bytes]]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of an .mcap file.") from None
     except (McapError, struct.error, KeyError, ValueError, OverflowError):
         raise damaged(path, "a record is malformed") from None
+
+
+def read_date(path: Path) -> datetime | None:
+    """When it was recorded, if the file says. Call it on one whose messages have been read."""
+    with path.open("rb") as file, contextlib.suppress(KeyError, ValueError):
+        for chunk in _chunks(file, path):
+            for record in breakup_chunk(chunk):
+                if isinstance(record, Channel):
+                    return datetime.fromisoformat(record.metadata["recorded_at"]).astimezone(timezone.utc)
+    return None
 
 
 def _chunks(file: BinaryIO, path: Path) -> Iterator[Chunk]:

@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from deploy import topics
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
-from deploy.mcap_file import damaged, read_messages
+from deploy.mcap_file import damaged, read_date, read_messages
 from deploy.robot import Realness
 from firmware_bridge.schema import check_format, load_json, parse
 from firmware_bridge.spec import RobotSpec
@@ -60,6 +61,7 @@ class Recording:
     realness: Realness
     shadow: bool = False  # no command reached the motors
     log: topics.Log | None = None
+    recorded_at: datetime | None = None  # None if the file does not say
     complete: bool = False  # the run did all that was planned: no kill, Ctrl-C or rig fault
     rig_fault: str | None = None
     counters: dict[str, int] = field(default_factory=dict)
@@ -166,7 +168,7 @@ def read_recording(path: Path) -> Recording:
     """Read all that the file holds, even if it was cut off."""
     messages = read_messages(path)
     run = _header(messages, path)
-    recording = Recording(run.robot, run.bundle_digest, run.realness, run.shadow, run.log)
+    recording = Recording(run.robot, run.bundle_digest, run.realness, run.shadow, run.log, read_date(path))
     episode: _OpenEpisode | None = None
     idle: defaultdict[int, _OpenReadings] = defaultdict(lambda: _OpenReadings(run.robot))
     for topic, content in messages:

@@ -58,6 +58,10 @@ class SimulatedBoard:
         for name, buffer in self._sensors.items():
             buffer[:] = sensors[name]
 
+    def drive_commands(self) -> NDArray[np.void]:
+        """The `OUTPUT` of each actuated joint, as a drive with a loop of its own would be sent it."""
+        return self.outputs[self._motors]
+
     def torque(self) -> Floats:
         """For each actuated joint, in N m."""
         return self._torques[self._motors]

@@ -238,15 +238,6 @@ class Layout:
         return _new(State, fields)
 
 
-def scale_gains(command: bytes, kp: Floats, kd: Floats) -> bytes:
-    """A command's payload, with each motor's gains times these factors."""
-    if len(command) != len(kp) * _JOINT_COMMAND.itemsize:
-        return command
-    motors = np.frombuffer(command, _JOINT_COMMAND).copy()
-    motors["kp"], motors["kd"] = motors["kp"] * kp, motors["kd"] * kd
-    return motors.tobytes()
-
-
 def _as_index(columns: list[int]) -> slice | NDArray[np.intp]:
     """A slice where the order allows one, as it costs half as much."""
     steps = set(np.diff(columns).tolist()) or {1}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from firmware_bridge.errors import unknown
+from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.schema import (
     NonNegative,
     NonNegativeRange,
@@ -22,6 +22,7 @@ from firmware_bridge.schema import (
     parse,
     read_text,
 )
+from firmware_bridge.servos import expand_presets
 
 ROBOT_FORMAT = 1
 MAX_JOINTS = 64
@@ -85,6 +86,7 @@ class Joint(Schema):
 class Actuator(Schema):
     """The motor of one joint. It gives kp (target - q) - kd dq/dt + feedforward, within the limit."""
 
+    kind: Literal["drive", "servo"] = "drive"  # a drive controls its current, and a hobby servo its voltage
     mode: Literal["position", "torque"]
     torque_limit: Positive  # N m
     kp: NonNegative = 0.0  # N m/rad
@@ -93,6 +95,8 @@ class Actuator(Schema):
     continuous_torque: Positive | None = None  # N m that the motor bears for ever
     peak_time: Annotated[float, Field(gt=0, le=600)] = 2.0  # s for which it then bears `torque_limit`
     max_temperature: float | None = None  # deg C
+    load_friction: Share = 0.0  # a servo's added dry friction, as a share of its motor's torque
+    rate_limit: Positive | None = None  # rad/s at which a servo moves its own target
     # How the motor departs from what it is asked. Only simulations read these.
     strength: Positive = 1.0  # delivered over asked torque
     kp_factor: Positive = 1.0  # its true gains over those above
@@ -112,6 +116,10 @@ class Actuator(Schema):
             raise ValueError('kp does nothing on a torque actuator. Remove it, or set mode = "position".')
         if self.mode == "torque" and self.backlash:
             raise ValueError("backlash is simulated only on a position actuator. Remove it.")
+        if self.kind == "servo" and not (self.mode == "position" and self.no_load_speed):
+            raise ValueError('a servo needs mode = "position" and a no_load_speed. Add them, or a preset.')
+        if self.kind == "drive" and (self.load_friction or self.rate_limit):
+            raise ValueError('only a servo has load_friction or a rate_limit. Set kind = "servo".')
         if self.continuous_torque and self.continuous_torque > self.torque_limit:
             raise ValueError("continuous_torque is above torque_limit, and would do nothing. Lower it.")
         return self
@@ -167,6 +175,22 @@ class Uncertainty(Schema):
         return self
 
 
+class Scatter(Schema):
+    """How one of the gate's estimates varied over the recordings that a robot file was fitted to."""
+
+    centre: float = 0.0  # where the gate puts this quantity on those recordings, less the file's own value
+    std: NonNegative = 0.0  # between their parts
+    resolution: NonNegative = 0.0  # the standard deviation that the residual's size alone gives one part
+    parts: NonNegative = 0.0  # how many of them showed it
+
+
+class ModelError(Schema):
+    """What `hil identify` measured of its own error. The gate judges later recordings by it."""
+
+    residual: dict[Name, Positive]  # N m, each joint's on held-out motion
+    estimates: dict[str, Scatter]  # by KIND or KIND:PART
+
+
 class RobotSpec(Schema):
     format: int = ROBOT_FORMAT
     name: Name
@@ -184,6 +208,7 @@ class RobotSpec(Schema):
     tool: Name | None = None  # a site
     left_alone: tuple[str, ...] = ()  # joints of the model with neither encoder nor motor
     uncertainty: Uncertainty = Uncertainty()
+    model_error: ModelError | None = None
 
     @property
     def period(self) -> float:
@@ -250,7 +275,12 @@ class RobotSpec(Schema):
 def read_robot(path: Path) -> RobotSpec:
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), ROBOT_FORMAT, "robot", path)
-    return parse(RobotSpec, share_defaults(share_defaults(values, "joint"), "actuator"), path)
+    values = share_defaults(share_defaults(values, "joint"), "actuator")
+    try:
+        values = expand_presets(values)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    return parse(RobotSpec, values, path)
 
 
 def share_defaults(values: dict[str, Any], kind: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from sim_train.actuator import drive_torque, inner_target
 from sim_train.plant import Plant
 
 
@@ -15,10 +16,7 @@ class Drive:
         self._plant, robot = plant, plant.scene.robot
         self._substeps = plant.scene.substeps
         motors = [robot.actuators[name] for name in robot.actuated]
-        self._gains = torch.tensor(
-            [[each.kp * each.kp_factor, each.kd * each.kd_factor] for each in motors]
-        ).T
-        self._limit = torch.tensor([motor.torque_limit for motor in motors])
+        self._has_rate_limit = any(motor.rate_limit for motor in motors)
         self._by_position = torch.tensor([motor.mode == "position" for motor in motors])
         self._rows = torch.arange(plant.count)
         longest = robot.uncertainty.delay[1]
@@ -28,18 +26,16 @@ class Drive:
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
         self.hold = torch.zeros(plant.count, len(motors))  # the command while the gains ramp
-        self._kp, self._kd, self._gain, self._zero = torch.zeros(4, plant.count, len(motors))
+        self._inner, self._zero = torch.zeros(2, plant.count, len(motors))
 
     def reset(self, chosen: Tensor) -> None:
         """Arm the chosen robots where they stand."""
         plant, parameters = self._plant, self._plant.parameters
-        self._kp.copy_(self._gains[0] * parameters["kp"])
-        self._kd.copy_(self._gains[1] * parameters["kd"])
-        self._gain.copy_(torch.where(self._by_position, self._kp, 1.0))
         self._zero.copy_(plant.driven(parameters["encoder_offset"]))
         pose = (plant.driven(plant.position) + self._zero) * self._by_position
         self.hold.copy_(torch.where(chosen[:, None], pose, self.hold))
         self._sent.copy_(torch.where(chosen[:, None], self.hold, self._sent))
+        self._inner.copy_(torch.where(chosen[:, None], self.hold, self._inner))
         late = torch.round(parameters["delay"].T / plant.timestep).long()
         self._age.copy_(-((torch.arange(self._substeps)[:, None] - late) // self._substeps))
 
@@ -47,14 +43,13 @@ class Drive:
         """Run one control period. `ramp` is (physics steps, robots, 1): the output's share."""
         plant = self._plant
         self._sent.copy_(torch.cat([command[None], self._sent[:-1]]))
-        pull = self.pull(self._sent[self._age, self._rows])
-        for substep in range(self._substeps):
-            torque = self.torque(pull[substep], plant.driven(plant.position), plant.driven(plant.velocity))
-            plant.step(torque * ramp[substep], sense=substep == self._substeps - 1)
+        for substep, arrived in enumerate(self._sent[self._age, self._rows]):
+            plant.step(self.torque(arrived) * ramp[substep], sense=substep == self._substeps - 1)
 
-    def pull(self, commands: Tensor) -> Tensor:
-        """The part of the torque that does not depend on the joints' motion."""
-        return commands * self._gain - self._kp * self._zero
-
-    def torque(self, pull: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
-        return (pull - self._kp * position - self._kd * velocity).clamp(-self._limit, self._limit)
+    def torque(self, command: Tensor) -> Tensor:
+        """What the PD loop asks for in the next physics step, with `command` in force."""
+        plant = self._plant
+        if self._has_rate_limit:
+            command = self._inner.copy_(inner_target(plant.motors, self._inner, command, plant.timestep))
+        position = plant.driven(plant.position) + self._zero
+        return drive_torque(plant.motors, command, position, plant.driven(plant.velocity))

@@ -1,10 +1,9 @@
 """The body of a simulated robot: physics, imperfect motors and imperfect sensors. No controller."""
 
-import math
-
 import torch
 from torch import Tensor
 
+from sim_train import actuator
 from sim_train.physics.interface import open_physics
 from sim_train.physics.model import Model
 from sim_train.randomization import Parameters
@@ -36,17 +35,12 @@ class Plant:
         self.home = torch.tensor([joint.home for joint in joints])
         self._noise = torch.tensor([[joint.noise, joint.velocity_noise] for joint in joints]).T[:, None]
         self._resolution = torch.tensor([joint.resolution for joint in joints])
-        motors = [robot.actuators[name] for name in robot.actuated]
-        self._limit = torch.tensor([motor.torque_limit for motor in motors])
-        self._no_load_speed = torch.tensor([motor.no_load_speed or math.inf for motor in motors])
-        self._has_speed_limit = any(motor.no_load_speed for motor in motors)
-        self._strength = torch.tensor([motor.strength for motor in motors])
-        # Across the free play nothing pulls, and that takes this much off a position motor's torque.
-        self.dead_zone = torch.tensor([motor.kp * motor.kp_factor * motor.backlash / 2 for motor in motors])
-        self.is_ideal = all(motor == motor.as_asked for motor in motors)
-        self.torque = torch.zeros(count, len(motors))  # N m, as delivered
+        self._rows: dict[tuple[float, ...], Tensor] = {}
+        self.motors = self._motors()
+        self.torque = torch.zeros(count, len(robot.actuators))  # N m, as delivered
         self.follow = torch.ones_like(self.torque)  # the share of its way that the torque goes in a step
-        self._droop = torch.zeros_like(self.torque)
+        self._has_servos = any(each.kind == "servo" for each in robot.actuators.values())
+        self._dry_friction = self.parameters.dry_friction()
         peaks = [name for name, probe in scene.probes.items() if probe.kind == "peak_force"]
         self._peaks = {name: torch.zeros(count, 1) for name in peaks}  # since the last `truth`
         self.spikes: dict[str, tuple[Tensor | float, Tensor | float]] = {  # share and size
@@ -71,25 +65,35 @@ class Plant:
     def configure(self, chosen: Tensor) -> None:
         """Apply `parameters` alone."""
         self.physics.configure(chosen, self.parameters)
-        self.follow.copy_(-torch.expm1(-self.timestep / self.parameters["motor_lag"]))
-        self._droop.copy_(self._limit / (self._no_load_speed * self.parameters["motor_speed"]))
+        self.follow.copy_(actuator.lag_share(self.parameters["motor_lag"], self.timestep))
+        self._dry_friction.copy_(self.parameters.dry_friction())
+        for name, values in vars(self._motors()).items():
+            getattr(self.motors, name).copy_(values)
 
-    def step(self, torque: Tensor, sense: bool = True) -> None:
-        """Ask the motors for `torque` during one physics step."""
-        if self._has_speed_limit:
-            back = self.driven(self.velocity) * self._droop
-            torque = torque.clamp((-self._limit - back).clamp(max=0), (self._limit - back).clamp(min=0))
-        self.torque.lerp_(self.delivered(torque), self.follow)
+    def _motors(self) -> actuator.Motors:
+        return actuator.motors_of(self.scene.robot, dict(self.parameters.items()), self._row)
+
+    def _row(self, values: list[float]) -> Tensor:
+        """Made once, since a GPU cannot replay the making of a tensor."""
+        if (key := tuple(values)) not in self._rows:
+            self._rows[key] = torch.tensor(values)
+        return self._rows[key]
+
+    def step(self, torque: Tensor, sense: bool = True, powered: Tensor | None = None) -> None:
+        """Ask the motors for `torque` during one physics step.
+
+        A servo that is not `powered` has its windings open, and so no back-EMF.
+        """
+        velocity = self.driven(self.velocity)
+        velocity = velocity if powered is None else velocity * powered
+        self.torque.lerp_(actuator.motor_torque(self.motors, torque, velocity), self.follow)
+        if self._has_servos:
+            loaded = actuator.load_friction(self.motors, self.torque)
+            self.physics.set_friction(self._dry_friction.index_add(1, self.actuated, loaded))
         self.physics.step(self.torque, sense)
         for name, peak in self._peaks.items():
             peak.clamp_(min=self.physics.sensors()[name].norm(dim=1, keepdim=True))
         self.read_joints()
-
-    def delivered(self, torque: Tensor) -> Tensor:
-        """What the motors give for `torque`, once their lag has passed."""
-        if not self.is_ideal:
-            torque = (torque - torque.clamp(-self.dead_zone, self.dead_zone)) * self._strength
-        return torque * self.parameters["motor_strength"]
 
     def driven(self, values: Tensor) -> Tensor:
         """The actuated joints' columns."""

@@ -28,6 +28,8 @@ def write_robot(robot: Robot, path: Path, heading: Sequence[str], notes: Mapping
     values = robot.spec.model_dump(mode="json", exclude_defaults=True)
     tables = {name: values.pop(name) for name in _TABLES if name in values}
     first = {"format": ROBOT_FORMAT, "name": robot.spec.name, "model": model.name, "rate": robot.spec.rate}
+    if error := values.pop("model_error", None):
+        tables |= {f"model_error.{name}": table for name, table in error.items()}
     lines = [line for text in heading for line in comment(text)]
     for name, item in (first | values | {"model": model.name}).items():
         lines += [*comment(notes.get(name, "")), *assignments({name: item})]

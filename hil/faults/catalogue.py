@@ -15,13 +15,14 @@ class FaultKind(NamedTuple):
     bounds: tuple[float, float] = (-1.0, -1.0)  # the value of a kind that takes no number is -1
     form: Literal["number", "joint", "pair", "word", "angles"] = "number"  # of what follows the equals sign
     plant: Literal["added", "factor", "set", None] = None  # on the parameter of this name
-    joints: Literal["joint", "driven joint", None] = None  # those of which one may be picked
+    joints: Literal["joint", "driven joint", "position-driven joint", None] = None  # one may be picked
     sensors: tuple[str, ...] = ()  # the kinds that it affects
 
 
 KINDS = {
     "delay": FaultKind("added seconds", "0.08", (0, 1), plant="added"),
     "motor_strength": FaultKind("a factor", "0.5", (0, 100), plant="factor", joints="driven joint"),
+    "motor_gain": FaultKind("a factor", "0.5", (0, 100), plant="factor", joints="position-driven joint"),
     "motor_lag": FaultKind("a time constant in seconds", "0.03", (0, 1), plant="set", joints="driven joint"),
     "friction": FaultKind("added N m or N", "0.5", (0, 1e6), plant="added", joints="joint"),
     "payload": FaultKind("added kg", "2", (-1e6, 1e6), plant="added"),
@@ -84,11 +85,27 @@ class Fault:
                 raise InputError(f"The fault {self}: " + unknown(noun, name, names))
         return [names.index(name) for name in picked]
 
+    @property
+    def parameter(self) -> str:
+        """The quantity of `randomization.QUANTITIES` that it changes, where it changes one."""
+        return parameter_of(self.kind)
+
     def parameter_columns(self, robot: RobotSpec) -> list[int]:
-        """Of the plant's parameter with this fault's name."""
-        if not (noun := KINDS[self.kind].joints):
+        """Of the plant's `parameter`."""
+        noun = KINDS[self.kind].joints
+        if not noun:
             return [0]
-        return self.columns(robot.actuated if noun == "driven joint" else list(robot.joints), noun)
+        if noun == "joint":
+            return self.columns(list(robot.joints), noun)
+        names = [name for name in robot.actuated if noun == "driven joint" or robot.actuators[name].kp]
+        if not names:
+            raise InputError(f"The fault {self} needs a position drive, which {robot.name} lacks.")
+        return [robot.actuated.index(names[column]) for column in self.columns(names, noun)]
+
+
+def parameter_of(kind: str) -> str:
+    """The quantity of `randomization.QUANTITIES` that this kind of fault changes."""
+    return "kp" if kind == "motor_gain" else kind
 
 
 def parse_fault(text: str) -> Fault:

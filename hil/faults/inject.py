@@ -35,7 +35,7 @@ def apply_faults(faults: Iterable[Fault], plant: Plant, rows: slice = slice(None
             _spike(plant, rows, fault.value)
         elif kind.plant:
             columns = fault.parameter_columns(robot)
-            values = parameters.added_friction if fault.kind == "friction" else parameters[fault.kind]
+            values = parameters.added_friction if fault.kind == "friction" else parameters[fault.parameter]
             kept = values[rows, columns]
             changed = {
                 "added": kept + fault.value,

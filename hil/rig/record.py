@@ -117,6 +117,6 @@ def record_on_rig(
         rig.reset(script.start)
 
     # One body's tensors are tiny, and autograd's bookkeeping would take a quarter of the time.
-    with torch.inference_mode(), connect_to_rig(rig, rig.spec if drawn else spec, realtime) as robot:
+    with torch.inference_mode(), connect_to_rig(rig, spec, realtime) as robot:
         robot.calibrate(calibration)
         return run_episodes(bundle.digest, robot, controller, planned, reset, path, overwrite, notify, placed)

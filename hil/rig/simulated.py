@@ -4,20 +4,18 @@ import random
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.codec import FrameReader, Kind, encode
 from firmware_bridge.description import SIMULATED
 from firmware_bridge.errors import InputError
 from firmware_bridge.host_firmware import HostFirmware
-from firmware_bridge.messages import Mode, scale_gains
+from firmware_bridge.messages import Mode
 from firmware_bridge.qemu_firmware import QemuFirmware
-from firmware_bridge.spec import RobotSpec
 from hil.faults.catalogue import Fault, loss_share
 from hil.faults.inject import apply_faults
 from hil.faults.wiring import Wiring
+from hil.rig.drives import Drives
 from hil.rig.hand import Hand
 from sim_train.physics.interface import PHYSICS
 from sim_train.plant import Plant
@@ -67,26 +65,9 @@ class Rig:
         self.timestep = self.plant.timestep
         self._delay_substeps = int(torch.round(self.plant.parameters["delay"] / self.timestep))
         self._in_flight: deque[tuple[int, bytes]] = deque()
-        motors = [scene.robot.actuators[name] for name in scene.robot.actuated]
-        self._gain_factors = np.array([(each.kp_factor, each.kd_factor) for each in motors], np.float32).T
-        self._reader = FrameReader() if (self._gain_factors != 1).any() else None
+        self._drives = Drives(self.plant)
         self._substep = 0
         self.reset({})
-
-    @property
-    def spec(self) -> RobotSpec:
-        """What the host should be given. A drawn robot's gains reach the firmware on the wire."""
-        robot, parameters = self.plant.scene.robot, self.plant.parameters
-        motors = {
-            name: robot.actuators[name].model_copy(
-                update={
-                    gain: getattr(robot.actuators[name], gain) * parameters[gain][0, index].item()
-                    for gain in ("kp", "kd")
-                }
-            )
-            for index, name in enumerate(robot.actuated)
-        }
-        return robot.model_copy(update={"actuators": robot.actuators | motors})
 
     @property
     def time(self) -> float:
@@ -97,11 +78,12 @@ class Rig:
         position = [start.get(name, joint.home) for name, joint in self._joints.items()]
         self.plant.reset(self.plant.everyone, torch.tensor([position]))
         self._held = True
+        self._drives.reset()
         self._sense(everything=True)
 
     def receive(self, received: bytes, sent_at: float | None = None) -> None:
         """Bytes that the host sent at `sent_at` on the rig's clock, or now. The robot's delay holds them."""
-        if received := self._surviving(self._with_true_gains(received)):
+        if received := self._surviving(received):
             substep = self._substep if sent_at is None else round(sent_at / self.timestep)
             self._in_flight.append((substep + self._delay_substeps, received))
 
@@ -115,9 +97,9 @@ class Rig:
         if self._substep % self._substeps == 0:
             self._held = self._held and self.firmware.mode != Mode.ARMED
         if self.hand.pose:
-            self.hand.step(self._torque, self.timestep)
+            self.hand.step(self._wiring.drive(self._torque), self.timestep)
         elif not self._held:
-            self.plant.step(torch.from_numpy(self._torque)[None], sense=self._reports_after(1))
+            self._move()
         self._substep += 1
         self._sense(everything=self._reports_after(0))
         return self._surviving(self.firmware.transmit())
@@ -125,19 +107,13 @@ class Rig:
     def close(self) -> None:
         self.firmware.close()
 
+    def _move(self) -> None:
+        torque, powered = self._drives.step(self.firmware.board.drive_commands(), self._sensors)
+        torque, powered = (torch.from_numpy(self._wiring.drive(each))[None] for each in (torque, powered))
+        self.plant.step(torque, self._reports_after(1), powered != 0)
+
     def _reports_after(self, steps: int) -> bool:
         return (self._substep + steps) % self._substeps == 0
-
-    def _with_true_gains(self, received: bytes) -> bytes:
-        """The firmware's PD loop stands in for the drives', so it is given the gains that they have."""
-        if not self._reader:
-            return received
-        return b"".join(
-            encode(each._replace(payload=scale_gains(each.payload, *self._gain_factors)))
-            if each.kind == Kind.COMMAND
-            else encode(each)
-            for each in self._reader.feed(received)
-        )
 
     def _surviving(self, frames: bytes) -> bytes:
         """A frame ends in a zero, and holds no other."""
@@ -160,4 +136,4 @@ class Rig:
     def _tick(self) -> None:
         # Counted in the firmware's whole-microsecond periods, so every state falls on a physics step.
         now_us = self._substep * self.firmware.description.period_us // self._substeps
-        self._torque = self._wiring.drive(self.firmware.tick(now_us, self._sensors))
+        self._torque = self.firmware.tick(now_us, self._sensors)

@@ -40,7 +40,7 @@ def confirm(
     def make_env(plant: Plant, starts: Starts) -> Env:
         for fault in faults:  # its size is from the nominal robot, not from a drawn one
             if KINDS[fault.kind].plant:
-                plant.parameters.centre(fault.kind, fault.parameter_columns(evidence.robot))
+                plant.parameters.centre(fault.parameter, fault.parameter_columns(evidence.robot))
         return FaultyEnv(plant, starts, [faults])
 
     faulty = simulate_baseline(

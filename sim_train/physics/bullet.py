@@ -36,6 +36,10 @@ class Bullet(Physics):
         for row in np.flatnonzero(chosen.numpy()):
             self._worlds[row].configure(masses[row], friction[row], damping[row], contact[row].item())
 
+    def set_friction(self, friction: Tensor) -> None:
+        for world, row in zip(self._worlds, friction.numpy(), strict=True):
+            world.set_friction(row)
+
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         for row in np.flatnonzero(chosen.numpy()):
             self._worlds[row].place(position.numpy()[row], velocity.numpy()[row])

@@ -86,8 +86,12 @@ class World:
                 settings["mass"] = mj.body_mass[body] * factor
                 settings["localInertiaDiagonal"] = list(mj.body_inertia[body] * factor)
             pb.changeDynamics(self.robot, self.links[body], **settings, **self.on)
-        self._damping, dry = mj.dof_damping[self._dofs], mj.dof_frictionloss[self._dofs]
+        self._damping = mj.dof_damping[self._dofs]
         self._damping[self._listed] *= damping
+        self.set_friction(friction)
+
+    def set_friction(self, friction: np.ndarray) -> None:
+        dry = self._model.mj.dof_frictionloss[self._dofs]
         dry[self._listed] = friction
         # A velocity motor held at zero with a bounded force is dry friction, and replaces the default motor.
         pb.setJointMotorControlArray(

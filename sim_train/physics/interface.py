@@ -24,6 +24,9 @@ class Physics(Protocol):
     def configure(self, chosen: Tensor, parameters: Parameters) -> None:
         """Give the chosen robots their masses, damping and friction."""
 
+    def set_friction(self, friction: Tensor) -> None:
+        """Give every robot's joints this dry friction, in N m."""
+
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         """Set the chosen robots' joints, and put a floating base back at its start."""
 

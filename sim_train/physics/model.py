@@ -59,6 +59,12 @@ class Model:
                 f"{robot.name}: uncertainty.payload takes off more than its body weighs. Raise it."
             )
 
+    @property
+    def sliding_joints(self) -> frozenset[str]:
+        """Those whose units are m and N."""
+        kinds = zip(self.scene.robot.joints, self.mj.jnt_type[self.joint_ids], strict=True)
+        return frozenset(name for name, kind in kinds if kind == mujoco.mjtJoint.mjJNT_SLIDE)
+
     def _steady_stiff_motors(self) -> None:
         """A drive's own loop is far faster than a physics step, and gains that it bears would shake here.
 
@@ -67,6 +73,9 @@ class Model:
         robot, step, dofs = self.scene.robot, self.mj.opt.timestep, self.dof_index[self.actuated]
         motors = [robot.actuators[name] for name in robot.actuated]
         gains = np.array([each.kd * each.kd_factor + each.kp * each.kp_factor * step / 2 for each in motors])
+        gains += [
+            each.torque_limit / (each.no_load_speed or np.inf) * (each.kind == "servo") for each in motors
+        ]
         lacking = gains * step / _STABLE_SHARE - free_inertias(self.mj, self.home)[dofs]
         self.mj.dof_armature[dofs] += lacking.clip(min=0)
 

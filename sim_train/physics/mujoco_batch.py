@@ -39,6 +39,9 @@ class MujocoBatch(Physics):
         )
         self.batch.set_const(ids)
 
+    def set_friction(self, friction: Tensor) -> None:
+        self.batch.expand("dof_frictionloss")[:, self._model.dof_index] = friction.numpy()
+
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         ids = np.flatnonzero(chosen.numpy())
         self.batch.reset(ids, stage=_NOTHING)

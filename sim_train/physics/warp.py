@@ -72,6 +72,9 @@ class Warp(Physics):
         ):
             _put(fields[field], chosen, fields[field].index_copy(1, self._dofs, values))
 
+    def set_friction(self, friction: Tensor) -> None:
+        self._fields["dof_frictionloss"].index_copy_(1, self._dofs, friction)
+
     def place(self, chosen: Tensor, position: Tensor, velocity: Tensor, sense: bool) -> None:
         still = torch.zeros_like(self._qvel)
         _put(self._qpos, chosen, self._home.index_copy(1, self._qpos_index, position))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,12 @@ from hil.data.logs.map_file import LogMap, read_map
 from hil.data.logs.motion import Motion, read_motion
 from hil.data.logs.propose import propose_map
 from hil.data.logs.table import read_table
-from hil.fitting.unknowns import sliding_joints
 from sim_train.physics.model import Model
 from sim_train.robot_file import Robot
 from sim_train.scene import Scene
 
 PROPOSED_MAP = "map.toml"
+_YEAR_2000 = 946_684_800  # s since 1970. A clock that reads less counts from a boot
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,8 @@ def import_logs(
         refuse_existing(path, overwrite)
     imported = []
     for file, path, (motion, rows) in zip(files, paths, read, strict=True):
-        _write(
-            motion,
-            topics.Log(file=file.name, derived_velocity=log_map.derives_velocity),
-            log_map.source,
-            path,
-        )
+        log = topics.Log(file=file.name, derived_velocity=log_map.derives_velocity)
+        _write(motion, log, log_map.source, _date_of(file, motion), path)
         imported.append(ImportedLog(file, path, len(motion.time), rows, motion.findings))
     return imported
 
@@ -76,7 +73,7 @@ def write_proposed_map(file: Path, robot: Robot, out: Path, overwrite: bool = Fa
 
 
 def _sliding(robot: Robot) -> frozenset[str]:
-    return sliding_joints(Model(Scene(robot=robot.spec, mjcf=robot.mjcf)))
+    return Model(Scene(robot=robot.spec, mjcf=robot.mjcf)).sliding_joints
 
 
 def _names(files: Sequence[Path]) -> list[str]:
@@ -93,9 +90,15 @@ def _names(files: Sequence[Path]) -> list[str]:
     raise InputError("A log is given twice. Give each once.")
 
 
-def _write(motion: Motion, log: topics.Log, source: str, path: Path) -> None:
+def _date_of(file: Path, motion: Motion) -> datetime:
+    """The first row's time where that is a date, or else when the file was last written."""
+    first, written = float(motion.time[0]), file.stat().st_mtime
+    return datetime.fromtimestamp(first if _YEAR_2000 < first <= written else written, timezone.utc)
+
+
+def _write(motion: Motion, log: topics.Log, source: str, date: datetime, path: Path) -> None:
     robot, times = motion.robot, motion.time.tolist()
-    sink = McapSink(path, topics.json_schemas(robot, []), True, lambda _: None)
+    sink = McapSink(path, topics.json_schemas(robot, []), True, lambda _: None, date)
 
     def put(topic: str, row: int, message: Schema | dict[str, Any]) -> None:
         values = (
@@ -115,11 +118,12 @@ def _write(motion: Motion, log: topics.Log, source: str, path: Path) -> None:
         dict(zip(robot.joints, motion.sensors["joint_pos"][0].tolist(), strict=True)),
         len(times) - 1,
     )
-    script, no_noise = ScriptedEpisode(start=pose, goal=(), steps=steps), np.zeros(len(robot.actuators))
+    script = ScriptedEpisode(start=pose, goal=tuple(motion.goal[0].tolist()), steps=steps)
+    no_noise = np.zeros(len(robot.actuators))
     put(topics.EPISODE_START, 0, topics.EpisodeStart(script=script, measured_start=pose, explore=False))
     for row, (time, command) in enumerate(zip(times, motion.command, strict=True)):
         sensors = {name: each[row] for name, each in motion.sensors.items()}
-        put(topics.READING, row, {"device_time": time, "sensors": sensors, "goal": ()})
+        put(topics.READING, row, {"device_time": time, "sensors": sensors, "goal": motion.goal[row]})
         put(topics.COMMAND, row, {"action": command, "noise": no_noise, "log_prob": 0.0, "sent": command})
         sink.catch_up()
     put(topics.EPISODE_END, -1, topics.EpisodeEnd(end="timeout", steps=steps))

@@ -31,6 +31,7 @@ class JointColumns(Schema):
     target: str | None = None  # of a PD loop, in the position's unit
     torque: str | None = None  # as commanded
     sign: Literal[1, -1] = 1  # on all four
+    position_scale: Positive = 1.0  # on the position and the target, such as a gripper's share of its range
     offset: float = 0.0  # rad or m, added to the position and the target after the sign
     torque_scale: Positive = 1.0  # N m for each unit of the column
     kp: Positive | None = None  # N m/rad; the robot file's by default
@@ -57,12 +58,19 @@ class LogMap(Schema):
     angle_unit: Literal["rad", "deg", "rev"] = "rad"  # and that per second, for a velocity
     length_unit: Literal["m", "mm"] = "m"
     velocity: Literal["sensor", "difference"] = "sensor"
+    enabled: str | None = None  # a column that is 0 while the motors are off
+    goal: tuple[str, ...] = ()  # the columns of a policy's goals, in its order
     joints: dict[str, JointColumns]
     sensors: dict[str, SensorColumns] = {}
 
     @property
+    def has_velocity(self) -> bool:
+        return all(each.velocity for each in self.joints.values())
+
+    @property
     def derives_velocity(self) -> bool:
-        return self.velocity == "difference" or not all(each.velocity for each in self.joints.values())
+        """Whether the velocities come from the positions, here or in the program that logged them."""
+        return self.velocity == "difference" or not self.has_velocity
 
 
 def read_map(path: Path, robot: RobotSpec) -> LogMap:

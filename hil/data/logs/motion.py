@@ -26,6 +26,7 @@ class Motion:
     time: Values
     sensors: dict[str, Values]  # (rows, width)
     command: Values  # (rows, motors)
+    goal: Values  # (rows, goals)
     findings: list[Finding]
 
 
@@ -37,7 +38,7 @@ def read_motion(table: Table, log_map: LogMap, robot: RobotSpec, sliding: frozen
     for name in robot.joints:
         mapped, slides = log_map.joints[name], name in sliding
         unit = mapped.sign * (METRES[log_map.length_unit] if slides else RADIANS[log_map.angle_unit])
-        position, wraps = unit * columns[mapped.position] + mapped.offset, 0
+        position, wraps = unit * mapped.position_scale * columns[mapped.position] + mapped.offset, 0
         if not slides:
             position, wraps = signals.unwrapped(position)
         if wraps:
@@ -46,11 +47,12 @@ def read_motion(table: Table, log_map: LogMap, robot: RobotSpec, sliding: frozen
             position -= math.tau * _turns_outside(position, robot.joints[name].range)
         _check_unit(table, rows.time, position, robot, name, slides)
         positions.append(position)
-        if mapped.velocity and not log_map.derives_velocity:
+        if mapped.velocity and log_map.has_velocity:
             velocities.append(unit * columns[mapped.velocity])
-            findings += _check_velocity(table, rows.time, position, velocities[-1], name)
+            if not log_map.derives_velocity:
+                findings += _check_velocity(table, rows.time, position, velocities[-1], name)
         if mapped.target:
-            target = unit * columns[mapped.target] + mapped.offset
+            target = unit * mapped.position_scale * columns[mapped.target] + mapped.offset
             commands.append(target + math.tau * np.round((position - target) / math.tau) * bool(wraps))
             _check_target(table, commands[-1], position, name)
         elif mapped.torque:
@@ -58,27 +60,28 @@ def read_motion(table: Table, log_map: LogMap, robot: RobotSpec, sliding: frozen
             findings += _check_torque(commands[-1], robot, name)
 
     sensors = {"joint_pos": np.stack(positions, axis=1)}
-    if log_map.derives_velocity:
-        sensors["joint_vel"], doubt = _derived(rows, sensors["joint_pos"])
-    else:
+    if log_map.has_velocity:  # even a mere difference, since it is what the logged controller read
         sensors["joint_vel"] = np.stack(velocities, axis=1)
         doubt = signals.scatter(sensors["joint_vel"])
+    else:
+        sensors["joint_vel"], doubt = _derived(rows, sensors["joint_pos"])
     for name, sensor in log_map.sensors.items():
         sensors[name] = sensor.scale * np.stack([columns[each] for each in sensor.columns], axis=1)
         if len(sensor.columns) == 4 and np.abs(np.linalg.norm(sensors[name], axis=1) - 1).max() > 0.1:
             raise InputError(f"{table.path}: {name} is not a unit quaternion in every row. Correct the map.")
     logged = _as_logged(robot, log_map, rows.period, signals.scatter(sensors["joint_pos"]), doubt)
-    return Motion(logged, rows.time, sensors, np.stack(commands, axis=1), findings)
+    goal = np.array([columns[name] for name in log_map.goal]).reshape(-1, len(rows.time)).T
+    return Motion(logged, rows.time, sensors, np.stack(commands, axis=1), goal, findings)
 
 
 def _column_names(log_map: LogMap) -> list[str]:
-    names: list[str | None] = [log_map.time]
+    names: list[str | None] = [log_map.time, log_map.enabled, *log_map.goal]
     for each in log_map.joints.values():
         names += [
             each.position,
             each.target,
             each.torque,
-            None if log_map.derives_velocity else each.velocity,
+            each.velocity if log_map.has_velocity else None,
         ]
     return [name for name in names if name] + [
         name for each in log_map.sensors.values() for name in each.columns
@@ -162,7 +165,7 @@ def _as_logged(robot: RobotSpec, log_map: LogMap, period: float, noise: Values, 
     values = robot.model_dump()
     values |= {"rate": min(1 / period, FASTEST_RATE), "watchdog": max(robot.watchdog, 2.1 * period)}
     values["sensors"] = {name: each for name, each in values["sensors"].items() if name in log_map.sensors}
-    values["estimators"] = {}
+    values |= {"estimators": {}, "model_error": None}
     for joint, position, velocity in zip(values["joints"].values(), noise, doubt, strict=True):
         joint["noise"] = max(joint["noise"], float(position))
         joint["velocity_noise"] = max(joint["velocity_noise"], float(velocity))
@@ -173,5 +176,6 @@ def _as_logged(robot: RobotSpec, log_map: LogMap, period: float, noise: Values, 
         else:
             own_kd = motor["kd"] * (motor["mode"] == "torque")
             motor |= {"mode": "torque", "kp": 0.0, "kd": own_kd, "backlash": 0.0}
+            motor |= {"kind": "drive", "load_friction": 0.0, "rate_limit": None}
         motor["kd"] = motor["kd"] if mapped.kd is None else mapped.kd
     return parse(RobotSpec, values, "The log's robot")

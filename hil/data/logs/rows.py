@@ -70,6 +70,11 @@ def choose_rows(table: Table, log_map: LogMap, columns: dict[str, Values]) -> Ro
         _require_enough(table, int(inside.sum()), f" from {first:g} to {last:g} s of its {since[-1]:.4g} s")
         leave_out("outside_range", kept[~inside], f"outside {first:g} to {last:g} s")
         kept, time = kept[inside], time[inside]
+    if log_map.enabled:
+        on = columns[log_map.enabled][kept] != 0
+        _require_enough(table, int(on.sum()), " with the motors on")
+        leave_out("motors_off", kept[~on], "with the motors off")
+        kept, time = kept[on], time[on]
     return Rows(kept, time, [*findings, *_timing(table, kept, time)])
 
 

@@ -1,0 +1,106 @@
+"""Presets for hobby servos: from a servo's name, P gain and supply to the keys of a robot file.
+
+In position mode such a servo sets a voltage: duty = clip(P g error), torque = kt (V duty - kt speed) / R.
+The figures are Rhoban's fits to real servos (github.com/Rhoban/bam, Apache-2.0).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from firmware_bridge.errors import unknown
+
+
+@dataclass(frozen=True)
+class ServoPreset:
+    torque_constant: float  # N m/A at the output shaft, which is also its back-EMF in V s/rad
+    resistance: float  # ohm
+    duty_per_radian: float  # of error, at a P gain of 1
+    largest_duty: float
+    p_gain: float  # as it leaves the factory
+    supply: float  # V, rated
+    armature: float  # kg m^2
+    friction: float  # N m
+    damping: float  # N m s/rad
+    load_friction: float = 0.0
+    rate_limit: float | None = None  # rad/s
+
+    def actuator(self, p_gain: float, supply: float) -> dict[str, Any]:
+        """The keys of its entry under [actuators]."""
+        stall_torque = self.torque_constant * supply / self.resistance
+        return {
+            "kind": "servo",
+            "mode": "position",
+            "kp": stall_torque * p_gain * self.duty_per_radian,
+            "torque_limit": stall_torque * self.largest_duty,
+            "no_load_speed": supply * self.largest_duty / self.torque_constant,
+            "load_friction": self.load_friction,
+            "rate_limit": self.rate_limit,
+        }
+
+    def joint(self) -> dict[str, float]:
+        """The keys of its entry under [joints]. Both servos count 4096 steps a turn."""
+        return {
+            "armature": self.armature,
+            "friction": self.friction,
+            "damping": self.damping,
+            "resolution": math.tau / 4096,
+        }
+
+
+PRESETS = {
+    "sts3215": ServoPreset(
+        torque_constant=1.212,
+        resistance=2.676,
+        duty_per_radian=0.166,
+        largest_duty=0.97,
+        p_gain=32,
+        supply=7.4,
+        armature=0.0284,
+        friction=0.0524,
+        damping=0.0591,
+        rate_limit=5.29,
+    ),
+    "xl330": ServoPreset(
+        torque_constant=0.366,
+        resistance=2.811,
+        duty_per_radian=4096 / math.tau / 256 / 885,  # its PWM, of 885, is P times the error in counts / 256
+        largest_duty=1.0,
+        p_gain=400,
+        supply=5.0,
+        armature=0.00181,
+        friction=0.0048,
+        damping=0.00536,
+        load_friction=0.267,
+    ),
+}
+
+
+def expand_presets(values: dict[str, Any]) -> dict[str, Any]:
+    """A robot file's values, with each actuator's `preset` written out. Keys that the file gives stay.
+
+    Raises ValueError for a preset that is unknown, or a gain or supply that is no positive number.
+    """
+    actuators, joints = values.get("actuators"), values.get("joints")
+    if not (isinstance(actuators, dict) and isinstance(joints, dict)):
+        return values
+    actuators, joints = dict(actuators), dict(joints)
+    for name, entry in actuators.items():
+        if not (isinstance(entry, dict) and "preset" in entry):
+            continue
+        given = dict(entry)
+        preset_name = str(given.pop("preset")).lower()
+        if preset_name not in PRESETS:
+            raise ValueError(f"actuators.{name}: " + unknown("preset", preset_name, PRESETS))
+        preset = PRESETS[preset_name]
+        settings = {
+            "p_gain": given.pop("p_gain", preset.p_gain),
+            "supply": given.pop("supply", preset.supply),
+        }
+        for key, setting in settings.items():
+            if type(setting) not in (int, float) or not 0 < setting < math.inf:
+                raise ValueError(f"actuators.{name}.{key} must be a number above 0, not {setting!r}.")
+        actuators[name] = preset.actuator(**settings) | given
+        if isinstance(joints.get(name), dict):
+            joints[name] = preset.joint() | joints[name]
+    return values | {"actuators": actuators, "joints": joints}

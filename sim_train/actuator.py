@@ -1,0 +1,85 @@
+"""The motor law: from a command and a joint's motion to the torque on that joint.
+
+Training, the simulated rigs and system identification all call these. They take torch tensors or numpy
+arrays alike, with one column for each motor. `drive_torque` is what `dg_safety.c` computes on the robot.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from firmware_bridge.spec import RobotSpec
+
+Array = Any  # a torch tensor or a numpy array
+
+
+@dataclass(frozen=True)
+class Motors:
+    """The constants of the law. Units are SI, at the joint."""
+
+    kp: Array
+    kd: Array
+    command_gain: Array  # kp where a command is a position, and 1 where it is a torque
+    limit: Array
+    droop: Array  # N m s/rad by which a drive's limit falls with speed
+    back_emf: Array  # N m s/rad that a servo loses with speed, at any voltage
+    dead_zone: Array  # N m that backlash takes off: across the free play nothing pulls
+    strength: Array
+    load_friction: Array  # dry friction, as a share of the motor's torque
+    rate_limit: Array  # rad/s of a servo's inner target
+
+
+def motors_of(robot: RobotSpec, values: Mapping[str, Array], array: Callable[[list[float]], Array]) -> Motors:
+    """The motors of `robot`, with these values of the quantities in `randomization.QUANTITIES`.
+
+    `array` makes a row of the same kind as those values.
+    """
+    actuators = [robot.actuators[name] for name in robot.actuated]
+    by_torque = array([float(each.mode == "torque") for each in actuators])
+    is_servo = array([float(each.kind == "servo") for each in actuators])
+    limit = array([each.torque_limit for each in actuators])
+    kp = array([each.kp * each.kp_factor for each in actuators]) * values["kp"]
+    no_load_speed = array([each.no_load_speed or math.inf for each in actuators]) * values["motor_speed"]
+    return Motors(
+        kp=kp,
+        kd=array([each.kd * each.kd_factor for each in actuators]) * values["kd"],
+        command_gain=kp + by_torque,
+        limit=limit,
+        droop=limit / no_load_speed * (1 - is_servo),
+        back_emf=limit / no_load_speed * is_servo,
+        dead_zone=kp * values["backlash"] / 2,
+        strength=array([each.strength for each in actuators]) * values["motor_strength"],
+        load_friction=values["load_friction"] * is_servo,
+        rate_limit=array([each.rate_limit or math.inf for each in actuators]) * values["rate_limit"],
+    )
+
+
+def inner_target(motors: Motors, previous: Array, command: Array, seconds: float | Array) -> Array:
+    """The target that a servo's own loop follows, `seconds` after it was at `previous`."""
+    reach = motors.rate_limit * seconds
+    return command.clip(previous - reach, previous + reach)
+
+
+def drive_torque(motors: Motors, command: Array, position: Array, velocity: Array) -> Array:
+    """What the PD loop asks of the motor. `position` is as the encoder reads it."""
+    asked = command * motors.command_gain - motors.kp * position - motors.kd * velocity
+    return asked.clip(-motors.limit, motors.limit)
+
+
+def motor_torque(motors: Motors, asked: Array, velocity: Array) -> Array:
+    """What the motor gives for `asked`, once its lag has passed."""
+    lost = velocity * motors.droop
+    torque = asked.clip((-motors.limit - lost).clip(max=0), (motors.limit - lost).clip(min=0))
+    torque = torque - torque.clip(-motors.dead_zone, motors.dead_zone)
+    return (torque - velocity * motors.back_emf) * motors.strength
+
+
+def load_friction(motors: Motors, torque: Array) -> Array:
+    """The dry friction that a gearbox adds while its motor gives `torque`."""
+    return motors.load_friction * abs(torque)
+
+
+def lag_share(lag: Array, timestep: float) -> Array:
+    """The share of its way that a torque with this time constant goes in one step."""
+    return 1 - math.e ** (-timestep / lag.clip(min=1e-9))
