@@ -120,7 +120,7 @@ class McapSink:
         vars(writer)["_Writer__chunk_indices"] = index
         writer.start(library="driftgate")
         # In no message, so that one seed always gives the same messages.
-        channels, metadata = {}, {"recorded_at": self._recorded_at.isoformat(timespec="seconds")}
+        channels, metadata = {}, {"recorded_at": self._recorded_at.isoformat()}
         for topic, schema in self._schemas.items():
             name = "driftgate" + topic.replace("/", ".")
             schema_id = writer.register_schema(name, "jsonschema", json.dumps(schema).encode())

@@ -27,6 +27,7 @@ RUN_END = "/run/end"
 STARVED = "starved"  # the kind of an event: lost frames tripped the watchdog
 
 End = Literal["timeout", "terminated", "limit", "guard", "stopped", "interrupted", "rig_fault", "cut_off"]
+FAILED = ("terminated", "limit", "guard")  # the guard stops a robot that was about to crash
 
 
 class Log(Schema):

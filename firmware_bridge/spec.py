@@ -184,13 +184,6 @@ class Scatter(Schema):
     parts: NonNegative = 0.0  # how many of them showed it
 
 
-class ModelError(Schema):
-    """What `hil identify` measured of its own error. The gate judges later recordings by it."""
-
-    residual: dict[Name, Positive]  # N m, each joint's on held-out motion
-    estimates: dict[str, Scatter]  # by KIND or KIND:PART
-
-
 class RobotSpec(Schema):
     format: int = ROBOT_FORMAT
     name: Name
@@ -208,7 +201,7 @@ class RobotSpec(Schema):
     tool: Name | None = None  # a site
     left_alone: tuple[str, ...] = ()  # joints of the model with neither encoder nor motor
     uncertainty: Uncertainty = Uncertainty()
-    model_error: ModelError | None = None
+    model_error: dict[str, Scatter] = {}  # by KIND or KIND:PART, as `hil identify` measured it
 
     @property
     def period(self) -> float:

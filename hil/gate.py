@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from deploy.bundle import Bundle, read_bundle
-from deploy.recording import read_header
 from firmware_bridge.errors import CheckFailed, InputError, RigFault, Starved, Unattended
 from firmware_bridge.files import refuse_existing, write_atomically
-from hil.data.evidence import gather_approved
+from hil.data.evidence import gather_approved, made_by
 from hil.report.page import write_report
 from hil.rig.station import Station
 from hil.verdict.foreign_runs import compare_dynamics
 from hil.verdict.margins import find_margins
-from hil.verdict.policy_runs import compare
+from hil.verdict.policy_runs import LEAST_SUCCESS, compare
 from hil.verdict.result import Comparison
 from sim_train.progress import Progress, silent
 from sim_train.robot_file import Robot, load_robot
@@ -34,8 +33,7 @@ def write_results(
 ) -> Comparison:
     """Returns the comparison with its margins, which no verdict needs."""
     if bundle and comparison.diagnosis:
-        measured = [*comparison.causes, *comparison.diagnosis.readings()]
-        comparison = replace(comparison, margins=find_margins(bundle, measured, progress))
+        comparison = replace(comparison, margins=find_margins(bundle, comparison.estimates, progress))
     write_report({"This rig": comparison}, out / REPORT)
     write_atomically(out / VERDICT, json.dumps(comparison.as_json(), indent=1).encode())
     return comparison
@@ -57,7 +55,8 @@ def judge(
     robot = Robot(scene.robot, scene.mjcf) if scene else load_robot(subject)
     if out:
         refuse_existing_results(out, overwrite)
-    if bundle and any(read_header(path).bundle_digest == bundle.digest for path in recordings):
+    is_own, why_not = made_by(bundle, recordings) if bundle else (False, "")
+    if bundle and is_own:
         if fixed_base:
             raise InputError(
                 "A policy's own recordings are judged as it was trained. Leave out --fixed-base."
@@ -65,6 +64,7 @@ def judge(
         comparison = compare(bundle, recordings, progress, baseline=baseline)
     else:
         comparison, bundle = compare_dynamics(robot, recordings, progress, baseline, fixed_base), None
+        comparison.notes.extend(filter(None, [why_not]))
     return write_results(bundle, comparison, out, progress) if out else comparison
 
 
@@ -77,10 +77,15 @@ def run_gate(
     seed: int = 0,
     explore: bool = False,
     baseline: Sequence[Path] = (),
+    least_success: float = LEAST_SUCCESS,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Comparison:
-    """By default the whole script."""
+    """Record the script's first `episodes` on a station, judge them, and write the results into `out`.
+
+    By default it runs the whole script. With approved recordings as the `baseline`, the verdict is whether
+    anything has changed since. With no drift, it is `fail` if fewer than `least_success` succeeded.
+    """
     refuse_existing_results(out, overwrite)
     if baseline:  # a bad one is refused before a robot moves
         gather_approved(bundle, baseline)
@@ -100,5 +105,5 @@ def run_gate(
         station.say(str(error))
     except (RigFault, CheckFailed) as error:  # the latter is a refusal to arm
         return write_results(bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), out)
-    comparison = compare(bundle, [out / RECORDING], progress, baseline=baseline)
+    comparison = compare(bundle, [out / RECORDING], progress, baseline=baseline, least_success=least_success)
     return write_results(bundle, comparison, out, progress)

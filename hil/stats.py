@@ -1,4 +1,4 @@
-"""Ranking one robot among the simulated ones, on every statistic at once."""
+"""The statistics that every part of the gate shares: one budget of false alarms, ranks and quantiles."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
-from sim_train.learning.advantages import MAD_TO_STD
+from sim_train.learning.advantages import MAD_TO_STD as MAD_TO_STD
 
 Values = NDArray[np.floating[Any]]
 
-FALSE_ALARMS = 0.02  # the share of simulated robots that score above the threshold
-_TAIL, _TAIL_TO_STD = 0.01, 1 / 2.326
+# The shares of healthy robots that may be called drifted, by what calls them so: 3% in all.
+FALSE_ALARMS = {"losses": 0.01, "motion": 0.015, "sensors": 0.005}
+OUTSIDE_THE_INTERVAL = 0.1  # every interval is 90%
+CONFIDENCE = float(stats.norm.isf(OUTSIDE_THE_INTERVAL / 2))  # its reach, in standard deviations
+_TAIL = 0.01
+_BISECTIONS = 24
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,12 @@ class Ranking:
         return ~(np.abs(self.scores) <= self.threshold)  # NaN is never a pass
 
 
-def rank(robot: Values, baseline: Values, floors: Values) -> Ranking:
+def rank(robot: Values, baseline: Values, floors: Values, errors: Values | float = 0.0) -> Ranking:
     """`baseline` is (robots, statistics). A statistic's spread is never taken as less than its floor.
 
-    Separate tests at 2% would add up to many false alarms, so only the largest score is tested.
+    `errors` are standard deviations that the robot may have and the baseline's robots lack.
+
+    Separate tests would add up to many false alarms, so only the largest score is tested.
     """
     left_out = np.array(
         [
@@ -41,20 +48,53 @@ def rank(robot: Values, baseline: Values, floors: Values) -> Ranking:
             for index, row in enumerate(baseline)
         ]
     )
-    place = min(len(baseline), math.ceil((1 - FALSE_ALARMS) * (len(baseline) + 1)))
-    return Ranking(_standardise(robot, baseline, floors), float(np.sort(left_out)[place - 1]), left_out)
+    place = min(len(baseline), math.ceil((1 - FALSE_ALARMS["losses"]) * (len(baseline) + 1)))
+    return Ranking(
+        _standardise(robot, baseline, floors, errors), float(np.sort(left_out)[place - 1]), left_out
+    )
 
 
-def _standardise(robot: Values, others: Values, floors: Values) -> Values:
+def _standardise(robot: Values, others: Values, floors: Values, errors: Values | float = 0.0) -> Values:
     """By the median and the MAD, widened on a side with a long tail.
 
     Otherwise one long-tailed statistic would set the threshold, and blind all the rest.
     """
     low, median, high = np.quantile(others, (_TAIL, 0.5, 1 - _TAIL), axis=0)
-    tail = np.where(robot < median, median - low, high - median) * _TAIL_TO_STD
-    return (robot - median) / np.maximum.reduce([robust_spread(others), tail, floors])
+    tail = np.where(robot < median, median - low, high - median) / stats.norm.isf(_TAIL)
+    return (robot - median) / np.hypot(np.maximum.reduce([robust_spread(others), tail, floors]), errors)
 
 
 def robust_spread(values: Values) -> Values:
     """A standard deviation along the first axis, from the MAD."""
     return np.median(np.abs(values - np.median(values, axis=0)), axis=0) * MAD_TO_STD
+
+
+def upper_quantile(reaches: Values, error: Values, freedom: Values, chance: Values | float) -> Values:
+    """For each row, the size that a sum passes with this chance.
+
+    The sum is of uniform terms within `reaches`, (rows, terms), and of an `error` that has Student's t with
+    this `freedom`. Ranges end, so a normal tail would be far too long: this is the saddlepoint's.
+    """
+    wanted = stats.norm.isf(chance)
+    std = error * stats.t.isf(chance, np.maximum(freedom, 1e-3)) / wanted
+    known = (freedom >= 1) & np.isfinite(std)
+    total = np.sqrt(np.square(reaches).sum(1) / 3 + np.square(np.where(known, std, 1))).clip(min=1e-30)
+    reaches, variance = np.abs(reaches) / total[:, None], np.square(np.where(known, std, 1) / total)
+    low, high = np.full((2, len(total)), np.log([[0.1], [1e4]]))
+    for _ in range(_BISECTIONS):
+        tilt = np.exp((low + high) / 2)
+        x = (reaches * tilt[:, None]).clip(min=1e-2)  # a smaller term adds nothing but rounding errors
+        decay = np.exp(-2 * x)
+        cumulant = (x + np.log((1 - decay) / (2 * x))).sum(1) + variance * tilt**2 / 2
+        size = (x * (1 + decay) / (1 - decay) - 1).sum(1) / tilt + variance * tilt
+        curvature = (1 - 4 * x**2 * decay / (1 - decay) ** 2).sum(1) + variance * tilt**2
+        root = np.sqrt(2 * (tilt * size - cumulant).clip(min=1e-12))
+        too_far = root + np.log(np.sqrt(curvature) / root) / root > wanted
+        low, high = np.where(too_far, low, np.log(tilt)), np.where(too_far, np.log(tilt), high)
+    return np.where(known, size * total, np.inf)
+
+
+def share_interval(hits: int, count: int) -> tuple[float, float]:
+    """Wilson's 90% interval of a share."""
+    interval = stats.binomtest(hits, count).proportion_ci(1 - OUTSIDE_THE_INTERVAL, "wilson")
+    return float(interval.low), float(interval.high)

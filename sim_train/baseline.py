@@ -78,6 +78,12 @@ def _coarse(curves: Floats) -> Floats:
     return torch.tensor(curves).bfloat16().float().numpy()
 
 
+def draw_robots(plant: Plant, robots: int) -> None:
+    """Fill the plant with copies of the population's first `robots`, which are the same at every call."""
+    plant.parameters.draw(plant.everyone, torch.Generator().manual_seed(stream(0, "baseline robots")))
+    plant.parameters.values.copy_(plant.parameters.values[:robots].repeat(plant.count // robots, 1))
+
+
 def simulate_baseline(
     subject: Subject,
     episodes: Sequence[ScriptedEpisode],
@@ -99,8 +105,7 @@ def simulate_baseline(
     for first in range(0, len(episodes), _EPISODES_AT_ONCE):
         some = episodes[first : first + _EPISODES_AT_ONCE]
         plant = Plant(scene, "mujoco", robots * len(some), stream(first, "baseline noise"))
-        plant.parameters.draw(plant.everyone, torch.Generator().manual_seed(stream(0, "baseline robots")))
-        plant.parameters.values.copy_(plant.parameters.values[:robots].repeat(len(some), 1))
+        draw_robots(plant, robots)
         env = make_env(plant, ScriptedStarts(scene, [each for each in some for _ in range(robots)]))
         if steering:
             env.steering = stack_episodes(steering[first : first + len(some)], span + 1).repeat_interleave(

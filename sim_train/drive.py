@@ -26,7 +26,7 @@ class Drive:
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
         self.hold = torch.zeros(plant.count, len(motors))  # the command while the gains ramp
-        self._inner, self._zero = torch.zeros(2, plant.count, len(motors))
+        self.inner_target, self._zero = torch.zeros(2, plant.count, len(motors))
 
     def reset(self, chosen: Tensor) -> None:
         """Arm the chosen robots where they stand."""
@@ -35,7 +35,7 @@ class Drive:
         pose = (plant.driven(plant.position) + self._zero) * self._by_position
         self.hold.copy_(torch.where(chosen[:, None], pose, self.hold))
         self._sent.copy_(torch.where(chosen[:, None], self.hold, self._sent))
-        self._inner.copy_(torch.where(chosen[:, None], self.hold, self._inner))
+        self.inner_target.copy_(torch.where(chosen[:, None], self.hold, self.inner_target))
         late = torch.round(parameters["delay"].T / plant.timestep).long()
         self._age.copy_(-((torch.arange(self._substeps)[:, None] - late) // self._substeps))
 
@@ -50,6 +50,8 @@ class Drive:
         """What the PD loop asks for in the next physics step, with `command` in force."""
         plant = self._plant
         if self._has_rate_limit:
-            command = self._inner.copy_(inner_target(plant.motors, self._inner, command, plant.timestep))
+            command = self.inner_target.copy_(
+                inner_target(plant.motors, self.inner_target, command, plant.timestep)
+            )
         position = plant.driven(plant.position) + self._zero
         return drive_torque(plant.motors, command, position, plant.driven(plant.velocity))

@@ -48,12 +48,12 @@ QUANTITIES = {
     "backlash": Quantity("motor", "travel", 0.005, 0.02),
     "load_friction": Quantity("motor", "SI", 0.03, 0.2),
     "rate_limit": Quantity("motor", "factor", 0.08, 0.35),
-    "armature": Quantity("joint", "inertia", 0.1, 0.25),
+    "armature": Quantity("joint", "inertia", 0.1, 1.0),
     "inertia": Quantity("body", "factor", 0.05, 0.3),
     "centre": Quantity("body", "factor", 0.0, 0.1),  # of mass, along the line from the body's joint
     "centre_x": Quantity("body", "size", 0.1, 0.2),
     "centre_y": Quantity("body", "size", 0.1, 0.2),
-    "centre_z": Quantity("body", "size", 0.1, 0.0),
+    "centre_z": Quantity("body", "size", 0.1, 0.2),
     "ground_softness": Quantity("robot", "factor", 0.5, 0.0, in_equations=False),
 }
 

@@ -9,7 +9,7 @@ from firmware_bridge.spec import ROBOT_FORMAT
 from firmware_bridge.toml_text import assignments, comment
 from sim_train.robot_file import Robot
 
-_TABLES = ("joints", "actuators", "sensors", "estimators", "uncertainty")
+_TABLES = ("joints", "actuators", "sensors", "estimators", "uncertainty", "model_error")
 
 
 def refuse_existing_robot(path: Path, overwrite: bool, sources: Sequence[Path]) -> None:
@@ -28,8 +28,6 @@ def write_robot(robot: Robot, path: Path, heading: Sequence[str], notes: Mapping
     values = robot.spec.model_dump(mode="json", exclude_defaults=True)
     tables = {name: values.pop(name) for name in _TABLES if name in values}
     first = {"format": ROBOT_FORMAT, "name": robot.spec.name, "model": model.name, "rate": robot.spec.rate}
-    if error := values.pop("model_error", None):
-        tables |= {f"model_error.{name}": table for name, table in error.items()}
     lines = [line for text in heading for line in comment(text)]
     for name, item in (first | values | {"model": model.name}).items():
         lines += [*comment(notes.get(name, "")), *assignments({name: item})]

@@ -31,7 +31,7 @@
               <geom fromto="0 0 0 0.098 0 -0.008" size="0.009"/>
               <site name="tool" pos="0.098 0 -0.008"/>
               <body name="jaw" pos="0.023 0 0.021">
-                <joint name="gripper" axis="0 -1 0" range="-0.17 1.75"/>
+                <joint name="gripper" axis="0 -1 0" range="-0.17 2.2"/>
                 <inertial pos="0.03 0 -0.002" mass="0.012" diaginertia="2e-6 5.3e-6 6.6e-6"/>
                 <geom fromto="0 0 0 0.075 0 -0.012" size="0.006" rgba="0.25 0.28 0.32 1"/>
               </body>

@@ -1,31 +1,34 @@
 """Choosing what of some recordings can be judged, and saying what was left out."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
-from deploy.engine import Floats
+from deploy.engine import Engine, Floats
 from deploy.loading import load
 from deploy.parity import failures
-from deploy.recording import Readings, RecordedEpisode, Recording, read_recording
+from deploy.recording import Readings, RecordedEpisode, Recording, read_header, read_recording
 from deploy.replay import check_recording
 from deploy.robot import Realness
-from deploy.topics import STARVED
+from deploy.topics import FAILED, STARVED
 from firmware_bridge.errors import InputError
 from firmware_bridge.frame_loss import SMALLEST_LOSS
 from firmware_bridge.spec import RobotSpec
-from hil.data.motion_runs import check_robot
+from hil.data.foreign_log import OtherController, as_policy_run
+from hil.data.motion_runs import check_robot, fingerprint
 from hil.data.windows import late_steps
-from hil.diagnosis.cause import share_interval
-from hil.verdict.recompute import FAILED
+from hil.stats import share_interval
 
 MAX_EPISODE_SECONDS = 120.0  # whose losses are judged: the baseline has to be simulated on every robot
+FOREIGN_RUNTIME = (
+    "Another program ran this policy: its logged commands are the bundle's, for the same readings."
+)
 _FEWEST_GAPS = 3
 _ON_SCRIPT = 0.02  # rad or m, beyond the encoder's own errors
 
@@ -42,6 +45,7 @@ class Evidence:
     realness: list[Realness] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     mismatches: list[str] = field(default_factory=list)  # between what the robot did and the bundle gives
+    recorded_at: datetime | None = None  # of the latest
     other_policy: bool = False
     rig_fault: str | None = None
     starved: bool = False  # a link that kept losing frames tripped the watchdog
@@ -66,6 +70,13 @@ class Evidence:
         return [
             min(len(each.command), script.steps)
             for each, script in zip(self.episodes, self.scripts, strict=True)
+        ]
+
+    def start_as(self, mended: Sequence[RecordedEpisode]) -> None:
+        """Take each start from these same episodes, in which a wiring mistake has been undone."""
+        self.scripts = [
+            script.model_copy(update={"start": _start(episode, self.robot)})
+            for script, episode in zip(self.scripts, mended, strict=False)
         ]
 
     def add(self, episode: RecordedEpisode, name: str) -> None:
@@ -95,14 +106,19 @@ def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -
     seen: set[bytes] = set()
 
     def is_new(readings: Readings) -> bool:
-        count, content = len(seen), readings.sensors["joint_pos"].tobytes() + readings.device_time.tobytes()
-        seen.add(hashlib.sha256(content).digest())
+        count = len(seen)
+        seen.add(fingerprint(readings))
         return len(seen) > count
 
     for path in paths:
         recording = read_recording(path)
-        _check_origin(recording, bundle, path)
-        if recording.bundle_digest == bundle.digest:
+        check_robot(recording, bundle.contract.robot, path)
+        if recording.log:
+            recording = _recognised(bundle, policy, recording, path, any_policy)
+        _check_widths(recording, bundle, path)
+        if recording.bundle_digest == bundle.digest and recording.log:
+            evidence.notes += [] if FOREIGN_RUNTIME in evidence.notes else [FOREIGN_RUNTIME]
+        elif recording.bundle_digest == bundle.digest:
             evidence.mismatches += failures(check_recording(bundle, policy, recording, path))
         elif any_policy:
             evidence.other_policy = True
@@ -118,7 +134,9 @@ def gather(bundle: Bundle, paths: Sequence[Path], *, any_policy: bool = False) -
             evidence.notes.append(f"{path.name} ends where lost frames tripped the firmware's watchdog.")
         else:
             evidence.rig_fault = evidence.rig_fault or recording.rig_fault
-        evidence.counters.update(recording.counters)
+        if not seen >= set(map(fingerprint, recording.episodes)):
+            evidence.counters.update(recording.counters)
+        evidence.recorded_at = max(filter(None, (evidence.recorded_at, recording.recorded_at)), default=None)
         evidence.idle += [each for each in recording.idle if is_new(each)]
         if recording.realness not in evidence.realness:
             evidence.realness.append(recording.realness)
@@ -152,12 +170,37 @@ def _starved(recording: Recording) -> bool:
         return False
     late = np.concatenate([[], *(late_steps(each, recording.robot) for each in recording.episodes)])
     gaps = int(late.sum())
-    return gaps >= _FEWEST_GAPS and share_interval(gaps, len(late))["low"] > SMALLEST_LOSS
+    return gaps >= _FEWEST_GAPS and share_interval(gaps, len(late))[0] > SMALLEST_LOSS
 
 
-def _check_origin(recording: Recording, bundle: Bundle, path: Path) -> None:
+def made_by(bundle: Bundle, paths: Sequence[Path]) -> tuple[bool, str]:
+    """Whether the bundle's policy made these recordings, and for a log that it did not make, how that shows."""
+    if any(read_header(path).bundle_digest == bundle.digest for path in paths):
+        return True, ""
+    if not all(read_header(path).log for path in paths):
+        return False, ""
+    policy = load(bundle, "cpu").policy
+    for path in paths:
+        recording = read_recording(path)
+        check_robot(recording, bundle.contract.robot, path)
+        try:
+            as_policy_run(bundle, policy, recording)
+        except OtherController as sign:
+            return False, f"{path.name} is not taken for this policy's: {sign}."
+    return True, ""
+
+
+def _recognised(bundle: Bundle, policy: Engine, log: Recording, path: Path, any_policy: bool) -> Recording:
+    try:
+        return as_policy_run(bundle, policy, log)
+    except OtherController as sign:
+        if any_policy:
+            return log
+        raise InputError(f"{path} is not a log of this policy: {sign}. Judge it by itself.") from None
+
+
+def _check_widths(recording: Recording, bundle: Bundle, path: Path) -> None:
     ours, theirs = bundle.contract.robot, recording.robot
-    check_robot(recording, ours, path)
     goals = {len(each.script.goal) for each in recording.episodes} or {len(bundle.contract.goal)}
     for what, recorded, wanted in (
         ("sensors", theirs.sensor_widths, ours.sensor_widths),

@@ -1,11 +1,15 @@
 """Recordings taken for their motion alone, whatever controller made them."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from deploy.recording import RecordedEpisode, Recording, read_recording
+import numpy as np
+
+from deploy.recording import Readings, RecordedEpisode, Recording, read_recording
 from deploy.robot import Realness
 from firmware_bridge.errors import InputError
 from firmware_bridge.spec import RobotSpec
@@ -20,16 +24,20 @@ class Logged:
     counters: Counter[str]
     realness: list[Realness]
     rig_fault: str | None
+    recorded_at: datetime | None  # of the latest
+    notes: list[str]
 
     @property
     def seconds(self) -> float:
-        return sum(len(each.command) for each in self.episodes) * self.host.period
+        return sum(float(np.ptp(each.device_time)) for each in self.episodes)
 
     def scene(self, robot: Robot, fixed_base: bool = False) -> Scene:
-        """The robot file's body, at the recordings' rate and with the gains that they sent."""
+        """The robot file's body, with the gains that the recordings sent."""
         spec, host, imported = robot.spec, self.host, any(each.log for each in self.episodes)
         motors = {
-            name: each.model_copy(update=host.actuators[name].model_dump(include={"mode", "kp", "kd"}))
+            name: each.model_copy(
+                update=host.actuators[name].model_dump(include={"kind", "mode", "kp", "kd"})
+            )
             for name, each in spec.actuators.items()
         }
         joints = {
@@ -38,8 +46,6 @@ class Logged:
         }
         read = [name for name in spec.sensors if all(name in each.sensors for each in self.episodes)]
         changes = {
-            "rate": host.rate,
-            "watchdog": host.watchdog,
             "actuators": motors,
             "joints": joints if imported else spec.joints,
             "sensors": {name: spec.sensors[name] for name in read},
@@ -60,13 +66,47 @@ def read_logged(robot: RobotSpec, paths: Sequence[Path]) -> Logged:
         check_robot(recording, robot, path)
         if _gains(recording.robot) != _gains(recordings[0].robot):
             raise InputError(f"{path} was recorded with other gains than {paths[0]}. Give each kind apart.")
+    episodes, notes, seen, counters = [], [], set(), Counter[str]()
+    for path, recording in zip(paths, recordings, strict=True):
+        fresh = {fingerprint(each): each for each in recording.episodes if fingerprint(each) not in seen}
+        if len(fresh) < len(recording.episodes):
+            notes.append(f"{path.name} repeats other motion, which counts once.")
+        if fresh:
+            counters.update(recording.counters)
+        seen |= fresh.keys()
+        episodes += fresh.values()
     return Logged(
         max((each.robot for each in recordings), key=lambda each: each.rate),
-        [episode for each in recordings for episode in each.episodes],
-        sum((Counter(each.counters) for each in recordings), Counter()),
+        episodes,
+        counters,
         list(dict.fromkeys(each.realness for each in recordings)),
         next((each.rig_fault for each in recordings if each.rig_fault), None),
+        latest_date(recordings),
+        notes,
     )
+
+
+def fingerprint(readings: Readings) -> bytes:
+    """The same for the same motion, whatever its file is called and wherever its clock starts."""
+    return hashlib.sha256(
+        readings.sensors["joint_pos"].tobytes() + readings.sensors["joint_vel"].tobytes()
+    ).digest()
+
+
+def shared_episodes(first: Sequence[RecordedEpisode], second: Sequence[RecordedEpisode]) -> int:
+    return len({fingerprint(each) for each in first if each.steps} & set(map(fingerprint, second)))
+
+
+def refuse_own_baseline(episodes: Sequence[RecordedEpisode], approved: Sequence[RecordedEpisode]) -> None:
+    if count := shared_episodes(episodes, approved):
+        raise InputError(
+            f"The baseline holds {count} of the very episodes to be judged, and a recording cannot differ from "
+            "itself. Give an earlier recording as the baseline."
+        )
+
+
+def latest_date(recordings: Sequence[Recording]) -> datetime | None:
+    return max((each.recorded_at for each in recordings if each.recorded_at), default=None)
 
 
 def check_robot(recording: Recording, ours: RobotSpec, path: Path) -> None:

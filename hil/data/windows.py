@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from hil.stats import Values
 Item = TypeVar("Item")
 _SETTLING_TICKS = 3  # before a window, for the motors' lag to forget how it was started
 _ON_TIME = 0.25  # of a period
-_GAP_PERIODS, _GAP_S = 2.5, 0.02  # a step of a log that is longer than both is a gap, and not jitter
+_GAP_PERIODS, _GAP_S = 3.5, 0.02  # a step of a log that is longer than both is a gap, and not jitter
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Windows:
     sensors: dict[str, Values]  # (windows, lead + ticks + 1, width)
     command: Values  # (windows, lead + ticks, motors)
     time: Values  # (windows, lead + ticks + 1), s from the start of the replay
-    delay: Values  # (windows,), s
+    delay: Values  # (windows,), s; NaN where no firmware timed it
     lead: int
     tick: list[int]  # of its episode, at which the replay starts
     episode: list[int]
@@ -62,6 +63,15 @@ def gaps(time: Values, period: float) -> NDArray[np.bool_]:
     return np.diff(time) > max(_GAP_PERIODS * period, _GAP_S)
 
 
+def unbroken_stretches(episode: Readings) -> list[slice]:
+    """Its rows, cut at each gap. A lost tick or two is no gap: the command in force simply stays."""
+    time = episode.device_time
+    if len(time) < 2:
+        return []
+    edges = [0, *(np.flatnonzero(gaps(time, float(np.median(np.diff(time))))) + 1).tolist(), len(time)]
+    return [slice(first, last) for first, last in pairwise(edges) if last - first > 1]
+
+
 def timed_delay(episodes: Sequence[RecordedEpisode]) -> float | None:
     """The median, where a firmware timed it."""
     timed = np.concatenate([[], *(episode.delay for episode in episodes)])
@@ -74,15 +84,16 @@ def cut(
     seconds: float,
     most: int,
     *,
-    longest_delay: float = 0.0,
+    longest_delay: float,
     overlap: float = 0.0,
 ) -> Windows | None:
-    """Evenly spread ones, without a lost tick. None if there is no such stretch."""
-    ticks, timed = max(2, round(seconds * robot.rate)), timed_delay(episodes)
-    delay = sum(robot.uncertainty.delay) / 2 if timed is None else timed
-    lead, places = int(np.ceil(max(delay, longest_delay) * robot.rate)) + _SETTLING_TICKS, []
+    """Evenly spread ones, without a gap. None if there is no such stretch."""
+    periods = [float(np.median(np.diff(each.device_time))) for each in episodes if each.steps]
+    period, timed = min(periods, default=robot.period), timed_delay(episodes)
+    ticks, places = max(2, round(seconds / period)), []
+    lead = int(np.ceil((longest_delay if timed is None else timed) / period)) + _SETTLING_TICKS
     for index, episode in enumerate(episodes):
-        late = gaps(episode.device_time, robot.period) if episode.log else late_steps(episode, robot)
+        late = gaps(episode.device_time, period)
         tick = lead
         while tick + ticks <= len(episode.command):
             usable = not late[tick - lead : tick + ticks].any()
@@ -101,7 +112,7 @@ def cut(
         },
         command=np.array([episode.command[rows.start : rows.stop - 1] for episode, rows in spans], float),
         time=time - time[:, lead, None],
-        delay=np.nan_to_num(delays, nan=delay),
+        delay=np.nan_to_num(delays, nan=np.nan if timed is None else timed),
         lead=lead,
         tick=[tick for _, tick in places],
         episode=[index for index, _ in places],

@@ -8,7 +8,6 @@ from typing import Any
 from hil.faults.catalogue import KINDS, Fault
 
 UNEXPLAINED = "unexplained"
-CONFIDENCE = 1.645  # standard deviations, for a 90% interval
 
 # {size} has its unit, and {where} is a joint or "every joint".
 _WORDS = {
@@ -20,6 +19,10 @@ _WORDS = {
     "motor_strength": (
         "The motor of {where} gives {size} of its torque",
         "Check its supply, current limit and torque constant, or widen uncertainty.motor_strength.",
+    ),
+    "motor_gain": (
+        "The position loop of {where} has {size} of its gain",
+        "Check the drive's P gain, and a hobby servo's supply, or widen uncertainty.kp.",
     ),
     "motor_lag": (
         "The torque of {where} lags by {size}",
@@ -50,7 +53,14 @@ _WORDS = {
 }
 _MEASURED = ("delay", "packet_loss", "sensor_noise", "spikes", "imu_order", "gyro_scale")
 _UNITS = {"delay": (1e3, "ms"), "motor_lag": (1e3, "ms"), "payload": (1, "kg")}
-_JOINT_UNITS = {"friction": ("N m", "N"), "encoder_offset": ("rad", "m")}
+_UNITS |= dict.fromkeys(("centre_x", "centre_y", "centre_z"), (1e3, "mm"))
+_JOINT_UNITS = {
+    "friction": ("N m", "N"),
+    "encoder_offset": ("rad", "m"),
+    "backlash": ("rad", "m"),
+    "damping": ("N m s/rad", "N s/m"),
+    "armature": ("kg m^2", "kg"),
+}
 
 
 def figure(kind: str, size: float, sliding: bool = False) -> str:
@@ -92,8 +102,17 @@ class Cause:
         return _WORDS[self.kind][0].format(size=self.figure(self.size), where=where)
 
     @property
+    def finding(self) -> str:
+        """What was found, as a sentence with no full stop. An unexplained one has only its evidence."""
+        return (
+            self.evidence.partition(". ")[0].partition(": ")[0].rstrip(".")
+            if self.kind == UNEXPLAINED
+            else self.headline
+        )
+
+    @property
     def interval(self) -> str:
-        return "" if self.low is None else f"{self.figure(self.low)} to {self.figure(self.high)}"
+        return "" if self.kind == UNEXPLAINED else Estimate.of(self).interval
 
     @property
     def fix(self) -> str:
@@ -102,14 +121,47 @@ class Cause:
     def figure(self, size: float | None) -> str:
         return figure(self.kind, math.nan if size is None else size, self.sliding)
 
+    def sized(self, size: float, low: float, high: float) -> "Cause":
+        """With this size and interval, as far as such a fault is possible."""
+        least = KINDS[self.kind].bounds[0] if self.kind in KINDS and self.kind != "delay" else -math.inf
+        return replace(self, size=max(size, least), low=max(low, least), high=max(high, least))
+
     def is_like(self, other: "Cause") -> bool:
         return (self.kind, self.joint, self.other) == (other.kind, other.joint, other.other)
 
     def as_json(self) -> dict[str, Any]:
         names = ("kind", "size", "joint", "low", "high", "headline", "evidence", "fix", "confirmed")
-        return {name: getattr(self, name) for name in names} | (
-            {"joint": f"{self.joint},{self.other}"} if self.other else {}
-        )
+        values = {name: getattr(self, name) for name in names}
+        if self.kind == UNEXPLAINED:
+            values |= dict.fromkeys(("size", "low", "high"))
+        return values | ({"joint": f"{self.joint},{self.other}"} if self.other else {})
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A quantity's size on a robot, fault or not, as a `Cause` has it. `joint` may be a body's name."""
+
+    kind: str
+    joint: str | None
+    size: float | None
+    low: float | None = None
+    high: float | None = None
+    sliding: bool = False
+
+    @staticmethod
+    def of(cause: Cause) -> "Estimate":
+        return Estimate(cause.kind, cause.joint, cause.size, cause.low, cause.high, cause.sliding)
+
+    def figure(self, size: float | None) -> str:
+        return "" if size is None else figure(self.kind, size, self.sliding)
+
+    @property
+    def interval(self) -> str:
+        return "" if self.low is None else f"{self.figure(self.low)} to {self.figure(self.high)}"
+
+    def as_json(self) -> dict[str, Any]:
+        interval = {} if self.low is None else {"low": self.low, "high": self.high}
+        return {"kind": self.kind, "joint": self.joint, "size": self.size, **interval}
 
 
 def doubted(causes: Sequence[Cause], doubt: Cause) -> list[Cause]:
@@ -121,30 +173,3 @@ def doubted(causes: Sequence[Cause], doubt: Cause) -> list[Cause]:
         if each not in (*measured, doubt)
     ]
     return [*measured, doubt, *inferred]
-
-
-@dataclass(frozen=True)
-class Gauge:
-    """A fault that is measured directly, and so has a size on every robot."""
-
-    reading: Cause
-    trained: tuple[float, float]
-    slack: float  # the smallest excess that matters
-    less_is_harmless: bool = True
-
-    def exceeds(self, approved: "Gauge | None") -> bool:
-        """Whether the whole interval lies beyond what training covered, or beyond an approved run's."""
-        (low, high), (least, most) = self._bounds, approved._bounds if approved else self.trained
-        return low > most + self.slack or (high < least - self.slack and not self.less_is_harmless)
-
-    @property
-    def _bounds(self) -> tuple[float, float]:
-        return self.reading.low or 0.0, self.reading.high or 0.0
-
-
-def share_interval(hits: int, count: int) -> dict[str, Any]:
-    """A share with Wilson's interval, as a cause's fields."""
-    square = CONFIDENCE**2
-    centre = (hits + square / 2) / (count + square)
-    reach = CONFIDENCE * math.sqrt(hits * (count - hits) / count + square / 4) / (count + square)
-    return {"size": hits / count, "low": centre - reach, "high": centre + reach}

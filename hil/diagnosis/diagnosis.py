@@ -3,103 +3,167 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from deploy.recording import Readings, RecordedEpisode
-from hil.diagnosis.cause import Cause, Gauge, doubted
-from hil.diagnosis.dynamics import Dynamics, fit_dynamics
-from hil.diagnosis.imu import check_imu
-from hil.diagnosis.link import Timing, as_applied
-from hil.diagnosis.noise import check_noise
-from hil.diagnosis.wiring import check_wiring, rewired, swaps_gains
-from hil.diagnosis.zeros import check_zeros, repeats, together, unless_refuted
-from hil.fitting.states import base_imu
-from sim_train.physics.model import Model
-from sim_train.scene import Scene
+import numpy as np
 
-_GROSS = 0.05  # rad or m of an encoder's offset, which the motion's fit had better start from
+from deploy.recording import Readings, RecordedEpisode
+from firmware_bridge.errors import InputError
+from hil.diagnosis import wiring
+from hil.diagnosis.cause import UNEXPLAINED, Cause, Estimate
+from hil.diagnosis.dynamics import Dynamics
+from hil.diagnosis.gauge import Gauge, Reading, read_gauges
+from hil.diagnosis.isolation import FaultIsolation
+from hil.diagnosis.link import Timing
+from hil.diagnosis.sensors import check_sensors
+from hil.diagnosis.zeros import check_zeros, repeats, together, unless_refuted
+from hil.sysid.imu import can_be_fitted
+from hil.sysid.inverse_dynamics.fit import fit, trajectory_of
+from hil.sysid.inverse_dynamics.joint_forces import position_noise
+from hil.sysid.model_error import Reference, broad_prior, healthy_ranges, of_approved
+from hil.sysid.parameters import ParameterSet
+
+_MOST_MISTAKES = 2  # of the wiring
+_MOVED = 10.0  # times an encoder's noise
+
+
+@dataclass(frozen=True)
+class Healthy:
+    """What a recording is held against."""
+
+    reference: Reference
+    name: str  # for sentences, such as "the approved run"
+    is_approved_run: bool = False
+    gauges: Sequence[Gauge] = ()  # the approved run's
+    mistakes: Sequence[Cause] = ()
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    causes: list[Cause]  # likeliest first: what was measured comes before what was fitted
     timing: Timing
-    mistakes: list[Cause]  # those with no size, which a robot either has or has not
-    gauges: list[Gauge]
+    readings: list[Reading]
     dynamics: Dynamics | None
-    notes: list[str]
-    zeros: Sequence[Gauge] = ()  # of each joint that was placed at its start
+    episodes: list[RecordedEpisode]  # with the mistakes that were found undone
+    unfitted: str = ""  # why the motion says nothing of the motors and the body, where it does not
 
-    def causes(self, approved: "Diagnosis | None" = None) -> list[Cause]:
-        """Likeliest first: what was measured comes before what was fitted."""
-        mistakes = [
-            each for each in self.mistakes if not (approved and any(map(each.is_like, approved.mistakes)))
+    @property
+    def is_miswired(self) -> bool:
+        return any(each.kind in ("joint_sign", "joint_swap") for each in self.causes)
+
+    def estimates(self) -> list[Estimate]:
+        """The size of each quantity on this robot, however small."""
+        measured = [Estimate.of(each.cause) for each in self.readings if each.cause.kind != UNEXPLAINED]
+        return _first_of_each(measured + (self.dynamics.estimates() if self.dynamics else []))
+
+    def sensitivity(self) -> list[Estimate]:
+        """The smallest fault of each kind that would have shown."""
+        measured = [
+            replace(Estimate.of(each.cause), size=each.detectable, low=None, high=None)
+            for each in self.readings
+            if each.cause.kind != UNEXPLAINED
         ]
-        measured = _exceeding(self.gauges, approved.gauges if approved else ())
-        # Only a run that was placed too can say that a zero has not changed.
-        placed = {each.reading.joint for each in (approved or self).zeros}
-        zeros = [each for each in self.zeros if each.reading.joint in placed]
-        offsets = _exceeding(zeros, approved.zeros if approved else ())
-        fitted = self.dynamics.causes(approved.dynamics if approved else None) if self.dynamics else []
-        miswired = any(each.kind in ("joint_sign", "joint_swap") for each in mistakes)
-        doubt = self.dynamics.doubt(miswired) if self.dynamics and (fitted or miswired) else None
-        causes = sorted([*mistakes, *measured], key=lambda each: each.fault is None)
-        causes += together(offsets, len(zeros))
-        causes += [unless_refuted(each, zeros) for each in fitted if not repeats(each, offsets)]
-        return doubted(causes, doubt) if doubt else causes
-
-    def readings(self) -> list[Cause]:
-        """The size of each kind of fault on this robot, however small."""
-        measured = [each.reading for each in (*self.gauges, *self.zeros[:1])]
-        return measured + (self.dynamics.readings() if self.dynamics else [])
-
-
-def _exceeding(gauges: Sequence[Gauge], approved: Sequence[Gauge]) -> list[Cause]:
-    causes = []
-    for gauge in gauges:
-        reading = gauge.reading
-        then = next((each for each in approved if each.reading.is_like(reading)), None)
-        if gauge.exceeds(then):
-            was = f" The approved run had {reading.figure(then.reading.size)}." if then else ""
-            causes.append(replace(reading, evidence=reading.evidence + was))
-    return causes
+        return _first_of_each(measured + (self.dynamics.sensitivity() if self.dynamics else []))
 
 
 def diagnose(
-    scene: Scene,
+    parameters: ParameterSet,
     episodes: Sequence[RecordedEpisode],
     counters: Mapping[str, int],
-    delay_doubt: float | None = None,
-    *,
+    healthy: Healthy,
     idle: Sequence[Readings] = (),
 ) -> Diagnosis:
-    """It needs no policy: only the robot's model, and what was read and commanded."""
-    robot, model = scene.robot, Model(scene)
-    timing = replace(Timing.of([*episodes, *idle], robot, counters), doubt=delay_doubt)
-    can_replay = not model.floating or base_imu(model)
-    imu, gauges, mended = check_imu([*(as_applied(each, robot) for each in episodes), *idle], robot)
-    episodes, idle = [each for each in mended if isinstance(each, RecordedEpisode)], mended[len(episodes) :]
-    wiring, episodes = check_wiring(scene, episodes) if can_replay else ([], episodes)
-    idle = [rewired(each, robot, [cause.fault for cause in wiring if cause.fault]) for each in idle]
-    # An imported log's noise was read off the log itself.
-    scaled, noise = ([], []) if any(each.log for each in episodes) else check_noise([*episodes, *idle], robot)
-    level = next((each.reading.size for each in noise if each.reading.kind == "sensor_noise"), None) or 1.0
-    level *= sum(robot.uncertainty.sensor_noise) / 2
-    unsteady, zeros = check_zeros(model, episodes, level)
-    # A fit to sensors that contradict each other would blame the motors.
-    sound = all(each.fault for each in (*imu, *scaled, *unsteady))
-    gross = {
-        str(each.joint): each.size for each in _exceeding(zeros, ()) if each.size and abs(each.size) > _GROSS
-    }
-    wrong_gains = any(swaps_gains(each, robot) for each in wiring)
-    dynamics = (
-        fit_dynamics(model, episodes, level, gross) if can_replay and sound and not wrong_gains else None
+    """Name what is wrong with a robot. It needs no policy: only the model, and what was read and commanded."""
+    model, reference = parameters.model, healthy.reference
+    if len(reference.centre) != len(parameters):
+        raise InputError("The two runs drove their motors in different modes. Give recordings of one kind.")
+    sensors = check_sensors(model.scene.robot, episodes, counters, idle)
+    mistakes = [each for each in sensors.mistakes if not any(map(each.is_like, healthy.mistakes))]
+    for reading in read_gauges(sensors.gauges, reference.scatter, healthy.gauges):
+        if reading.is_fault and reading.cause.kind == "sensor_noise":  # which the residual grows with
+            allowed = reference.residual_allowed + np.log(max(reading.cause.size or 1, 1))
+            reference = replace(reference, residual_allowed=allowed)
+    trajectory = trajectory_of(parameters, sensors.episodes) if can_be_fitted(model) else None
+    isolation = (
+        FaultIsolation(fit(parameters, trajectory, reference.prior(parameters)), reference) if trajectory else None
     )
-    notes = []
-    if not can_replay:
-        notes.append("With no orientation sensor and gyro on the floating base, the motion is not replayed.")
-    elif wrong_gains:
-        notes.append("The swapped joints have different gains, so the motors and the body were not fitted.")
-    elif sound and not dynamics:
-        notes.append(
-            "There is too little unbroken motion to replay, so the motors and the body were not fitted."
+    miswired, episodes, isolation = _check_wiring(parameters, sensors.episodes, isolation)
+    if miswired:  # each joint's noise is its own
+        sensors = replace(sensors, gauges=check_sensors(model.scene.robot, episodes, counters, idle).gauges)
+
+    unsteady, zeros = check_zeros(model, episodes)
+    if healthy.is_approved_run:  # only a run that was placed too can say that a zero has not changed
+        zeros = [each for each in zeros if each.name in {gauge.name for gauge in healthy.gauges}]
+    readings = read_gauges([*sensors.gauges, *zeros], reference.scatter, healthy.gauges)
+    measured = [each.cause for each in readings[: len(sensors.gauges)] if each.is_fault]
+    placed = readings[len(sensors.gauges) :]
+    offsets = [each.cause for each in placed if each.is_fault]
+    named = [each for each in (*mistakes, *miswired, *measured) if each.fault] + together(
+        offsets, len(placed)
+    )
+    contradictions = [each for each in (*mistakes, *measured, *unsteady) if not each.fault]
+
+    dynamics = Dynamics(isolation, healthy.name, healthy.is_approved_run) if isolation else None
+    fitted = dynamics.causes() if dynamics and not contradictions else []  # or it would blame the motors
+    fitted = [unless_refuted(each, placed) for each in fitted if not repeats(each, offsets)]
+    causes = [*named, *contradictions[:1], *fitted]
+    return Diagnosis(
+        causes, sensors.timing, readings, dynamics, list(episodes), _unfitted(parameters, episodes, isolation)
+    )
+
+
+def approved_run(
+    parameters: ParameterSet,
+    episodes: Sequence[RecordedEpisode],
+    counters: Mapping[str, int],
+    sampled: Reference | None = None,
+) -> Healthy:
+    """The robot as it was in these episodes. The gauges' errors are those on the `sampled` robots."""
+    model = parameters.model
+    sensors = check_sensors(model.scene.robot, episodes, counters)
+    trajectory = trajectory_of(parameters, sensors.episodes) if can_be_fitted(model) else None
+    reference = healthy_ranges(parameters)
+    if trajectory:
+        reference = of_approved(fit(parameters, trajectory, broad_prior(parameters), thorough=True))
+    gauges = [*sensors.gauges, *check_zeros(model, episodes)[1]]
+    errors = {
+        each.name: sampled.scatter[each.name] for each in gauges if sampled and each.name in sampled.scatter
+    }
+    reference = replace(reference, scatter={**reference.scatter, **errors})
+    return Healthy(reference, "the approved run", True, gauges, sensors.mistakes)
+
+
+def _check_wiring(
+    parameters: ParameterSet, episodes: Sequence[RecordedEpisode], isolation: FaultIsolation | None
+) -> tuple[list[Cause], Sequence[RecordedEpisode], FaultIsolation | None]:
+    """A sound fit shows sound wiring, so mistakes are looked for only where the fit found something."""
+    causes: list[Cause] = []
+    while len(causes) < _MOST_MISTAKES and (isolation is None or isolation.excess):
+        found = (
+            wiring.by_motion(isolation, episodes) if isolation else wiring.by_start_pose(parameters, episodes)
         )
-    mistakes = [*imu, *wiring, *(scaled or unsteady)]
-    return Diagnosis(timing, mistakes, [*timing.gauges(), *gauges, *noise], dynamics, notes, zeros)
+        if not found:
+            break
+        causes.append(found.cause)
+        parameters, episodes, isolation = found.parameters, found.episodes, found.isolation
+    return causes, episodes, isolation
+
+
+def _unfitted(
+    parameters: ParameterSet, episodes: Sequence[RecordedEpisode], isolation: FaultIsolation | None
+) -> str:
+    if not can_be_fitted(parameters.model):
+        return "With no orientation sensor and gyro on the floating base, its motion cannot be fitted."
+    if not isolation:
+        return "There is too little unbroken motion to fit the motors and the body to."
+    travel = np.max([each.sensors["joint_pos"].std(0) for each in episodes], axis=0)
+    if (travel < _MOVED * position_noise(parameters.model)).all():
+        return "The robot never moved, so nothing shows how its motors and its body behave."
+    if not any(np.isfinite(each.threshold) for each in isolation.sensitivity):
+        return "There is too little motion to measure the fit's own error on."
+    return ""
+
+
+def _first_of_each(estimates: Sequence[Estimate]) -> list[Estimate]:
+    first: dict[tuple[str, str | None], Estimate] = {}
+    for each in estimates:
+        first.setdefault((each.kind, each.joint), each)
+    return list(first.values())

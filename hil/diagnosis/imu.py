@@ -8,7 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from deploy.recording import AnyReadings, Readings
 from firmware_bridge.spec import RobotSpec
-from hil.diagnosis.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge
+from hil.diagnosis.cause import UNEXPLAINED, Cause
+from hil.diagnosis.gauge import SMALLEST_SCALING, Gauge, read_gauges
 from hil.stats import Values
 
 _SPAN = 0.5  # s; over one tick, the orientation's noise would drown its change
@@ -16,8 +17,6 @@ _SHORT_SPAN = 0.1  # for a robot that fell at once
 _FEWEST_SPANS = 2
 _MOVING = 4.0  # times the noise
 _AGREE = 0.8  # correlation
-_SMALLEST_SCALING = {_SPAN: 0.08, _SHORT_SPAN: 0.25}
-_SAMPLING_ERROR = 0.02  # of the scale, since a gyro's samples miss what happens between them
 
 
 def imu_pairs(robot: RobotSpec) -> list[tuple[str, str]]:
@@ -64,11 +63,13 @@ def check_imu(
             causes.append(Cause(UNEXPLAINED, evidence=evidence))
             continue
         scale = float(np.sign(agreement) * np.linalg.norm(summed) / np.linalg.norm(turned))
-        reach = CONFIDENCE * abs(scale) * np.hypot(np.sqrt((1 - agreement**2) / len(turned)), _SAMPLING_ERROR)
+        std = abs(scale) * float(np.sqrt((1 - agreement**2) / len(turned)))
         evidence = f"Summed over {span:g} s, {gyro} gives {scale:.3g} times the turn of {orientation}."
-        reading = Cause("gyro_scale", scale, evidence=evidence, low=scale - reach, high=scale + reach)
-        gauges.append(Gauge(reading, (1, 1), _SMALLEST_SCALING[span], less_is_harmless=False))
-        if gauges[-1].exceeds(None):
+        cause = Cause("gyro_scale", scale, evidence=evidence)
+        gauges.append(
+            Gauge(f"gyro_scale:{gyro}", cause, std, (1, 1), SMALLEST_SCALING, less_is_harmless=False)
+        )
+        if read_gauges(gauges[-1:], {})[0].is_fault:
             episodes = [_changed(each, gyro, each.sensors[gyro] / scale) for each in episodes]
     return causes, gauges, episodes
 

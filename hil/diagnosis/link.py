@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deploy.preflight import DELAY_SLACK_S
 from deploy.recording import Readings, RecordedEpisode
-from firmware_bridge.frame_loss import SMALLEST_LOSS, FrameLoss
+from firmware_bridge.frame_loss import FrameLoss
 from firmware_bridge.spec import RobotSpec
-from hil.diagnosis.cause import Cause, Gauge, share_interval
-from hil.stats import Values
+from hil.diagnosis.cause import Cause
+from hil.diagnosis.gauge import Gauge, share_gauge
+from hil.stats import Values, robust_spread
+from sim_train.randomization import QUANTITIES
 
 _LOST_IN_A_ROW = 3
 _JITTER = 0.002  # s by which a command may be later than the timed delay
@@ -24,7 +25,6 @@ class Timing:
     period: float
     trained_delay: tuple[float, float]
     counters: Mapping[str, int]
-    doubt: float | None = None  # s either way, where the delay was fitted and not timed
 
     @staticmethod
     def of(episodes: Sequence[Readings], robot: RobotSpec, counters: Mapping[str, int]) -> "Timing":
@@ -39,18 +39,19 @@ class Timing:
     def gauges(self) -> Iterator[Gauge]:
         if len(self.delays):
             (least, most), nominal = self.trained_delay, sum(self.trained_delay) / 2
-            low, median, high = (np.quantile(self.delays, (0.4, 0.5, 0.6)) - nominal).round(6).tolist()
-            found = "The firmware timed" if self.doubt is None else "The motion fits"
+            median = round(float(np.median(self.delays)), 6)
             evidence = (
-                f"{found} {(median + nominal) * 1e3:.0f} ms from a reading to its command, "
+                f"The firmware timed {median * 1e3:.0f} ms from a reading to its command, "
                 f"and training covered {least * 1e3:.0f} to {most * 1e3:.0f} ms."
             )
-            low, high = (low, high) if self.doubt is None else (median - self.doubt, median + self.doubt)
-            reading = Cause("delay", median, evidence=evidence, low=low, high=high)
-            yield Gauge(reading, (least - nominal, most - nominal), DELAY_SLACK_S)
+            std = float(robust_spread(self.delays)) / len(self.delays) ** 0.5
+            cause = Cause("delay", median - nominal, evidence=evidence)
+            healthy = least - nominal, most - nominal
+            yield Gauge("timed delay", cause, std, healthy, QUANTITIES["delay"].tolerance)
         if (loss := FrameLoss.of(self.counters)).sent:
-            reading = Cause("packet_loss", evidence=f"{loss}.", **share_interval(loss.lost, loss.sent))
-            yield Gauge(reading, (0, 0), SMALLEST_LOSS)
+            yield share_gauge(
+                "packet_loss", Cause("packet_loss", evidence=f"{loss}."), loss.lost, loss.sent, 0.0
+            )
 
 
 def as_applied(episode: RecordedEpisode, robot: RobotSpec) -> RecordedEpisode:

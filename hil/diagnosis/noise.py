@@ -12,23 +12,19 @@ from numpy.typing import NDArray
 from deploy.recording import Readings
 from firmware_bridge.spec import RobotSpec
 from hil.data.windows import late_steps
-from hil.diagnosis.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge, share_interval
+from hil.diagnosis.cause import UNEXPLAINED, Cause
+from hil.diagnosis.gauge import SMALLEST_SCALING, Gauge, share_gauge
 from hil.diagnosis.imu import imu_pairs, turns
 from hil.faults.inject import spike_sizes
-from hil.stats import Values
-from sim_train.learning.advantages import MAD_TO_STD
+from hil.stats import MAD_TO_STD, Values
+from sim_train.randomization import QUANTITIES
 
 Flags = NDArray[np.bool_]
 
 _FEWEST_SAMPLES = 80
 _TAPS = 4  # rates that predict one change
 _OUTLIER = 3.0  # standard deviations
-_MAD_ERROR, _MODEL_ERROR = 1.4, 0.02  # of the level: over the root of the samples, and however many
-_MOST_POOLED = 4  # channels that count as independent
-_SMALLEST_NOISE, _SMALLEST_SPIKES = 0.1, 0.01  # a factor, and a share
-_SCALED = 0.15  # the share by which a rate may differ from its position's change
-_SCALED_TICK_BY_TICK = 0.1  # the same, as the noise lets one tick show it
-_HIDDEN_JOLTS = 0.5  # the most of a joint's motion that may fall between its readings
+_MAD_ERROR = 1.4  # of the level, over the root of the samples
 
 
 @dataclass(frozen=True)
@@ -58,11 +54,11 @@ class _Spikes:
     counted: Flags  # those of the samples at which motion could not pass for a spike
 
 
-def check_noise(episodes: Sequence[Readings], robot: RobotSpec) -> tuple[list[Cause], list[Gauge]]:
+def check_noise(episodes: Sequence[Readings], robot: RobotSpec) -> list[Gauge]:
     episodes = [each for each in episodes if each.steps >= _TAPS]
     if sum(each.steps for each in episodes) < _FEWEST_SAMPLES:
-        return [], []
-    causes, levels = [], {}
+        return []
+    scales, levels = [], {}
     turning = {name for name, each in robot.sensors.items() if each.kind == "orientation"}
     sized = {name: sizes for name, sizes in spike_sizes(robot).items() if all(sizes) and name not in turning}
     spikes = {name: _spikes(episodes, name, sizes) for name, sizes in sized.items()}
@@ -71,12 +67,12 @@ def check_noise(episodes: Sequence[Readings], robot: RobotSpec) -> tuple[list[Ca
         if declared := 2 * channel.noise[0] ** 2 + channel.noise[1] ** 2 * weights @ weights:
             level = np.sqrt(max(spread**2 - channel.resolution**2 / 6, 0) / declared)
             levels[channel.name] = float(level), len(channel.change)
-        causes += _scaled(channel, weights)
+        scales += _scale(channel, weights)
     shares = [_spike_gauge(name, each.counted, robot) for name, each in spikes.items()]
-    return causes[:1], [*shares, *_noise(levels, robot)]
+    return [*shares, *_noise(levels, robot), *scales]
 
 
-def _scaled(channel: _Channel, weights: Values) -> list[Cause]:
+def _scale(channel: _Channel, weights: Values) -> list[Gauge]:
     """Over many ticks, so that neither noise nor what happens between two readings counts."""
     ticks = len(channel.change) // 5 * 5
     moved, summed = (
@@ -85,16 +81,16 @@ def _scaled(channel: _Channel, weights: Values) -> list[Cause]:
     if moved.std() < 10 * (sum(channel.noise) + channel.resolution) or not moved.any():
         return []
     factor = float(summed @ moved / (moved @ moved))
-    doubt = (summed - factor * moved).std() / np.linalg.norm(moved)
-    if abs(factor - 1) < _SCALED + _OUTLIER * doubt:
-        return []
+    std = float((summed - factor * moved).std() / np.linalg.norm(moved))
     # A gait that keeps step with the clock hides the same jolts at every stride. The robust fit skips those.
-    if abs(factor - 1) < _HIDDEN_JOLTS and (1 - weights.sum()) * np.sign(factor - 1) < _SCALED_TICK_BY_TICK:
-        return []
+    factor = float(np.median([factor, 1.0, weights.sum() if factor < 1 else factor]))
     evidence = (
         f"The rate of {channel.name} reads {factor:.2f} times its position's. Run `driftgate calibrate`."
     )
-    return [Cause(UNEXPLAINED, evidence=evidence)]
+    cause = Cause(UNEXPLAINED, factor, evidence=evidence)
+    return [
+        Gauge(f"velocity_scale:{channel.name}", cause, std, (1, 1), SMALLEST_SCALING, less_is_harmless=False)
+    ]
 
 
 def _noise(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> Iterator[Gauge]:
@@ -110,13 +106,14 @@ def _noise(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> Iterator[G
     error = _MAD_ERROR / count**0.5
     quiet = [each for each, _ in levels.values() if each <= level * math.exp(_OUTLIER * error)]
     size = fmean(quiet) / nominal
-    reach = CONFIDENCE * math.hypot(error / min(len(quiet), _MOST_POOLED) ** 0.5, _MODEL_ERROR)
     evidence = (
         f"Even the quietest channels, such as {name}, scatter {fmean(quiet):.2g} times as much as declared "
         "about their own rates."
     )
-    reading = Cause("sensor_noise", size, evidence=evidence, low=size * (1 - reach), high=size * (1 + reach))
-    yield Gauge(reading, (least / nominal, most / nominal), _SMALLEST_NOISE)
+    cause, healthy = Cause("sensor_noise", size, evidence=evidence), (least / nominal, most / nominal)
+    yield Gauge(
+        "sensor_noise", cause, size * error / len(quiet) ** 0.5, healthy, QUANTITIES["sensor_noise"].tolerance
+    )
 
 
 def _spikes(episodes: Sequence[Readings], name: str, sizes: list[float]) -> _Spikes:
@@ -155,8 +152,7 @@ def _from_median(values: Values) -> Values:
 def _spike_gauge(name: str, flags: Flags, robot: RobotSpec) -> Gauge:
     hits, declared = int(flags.sum()), robot.sensors[name].spike_share if name in robot.sensors else 0.0
     evidence = f"{hits:,} of {len(flags):,} samples of {name} jump, and come straight back."
-    reading = Cause("spikes", evidence=evidence, **share_interval(hits, len(flags)))
-    return Gauge(reading, (0, declared), _SMALLEST_SPIKES + declared / 4)
+    return share_gauge(f"spikes:{name}", Cause("spikes", evidence=evidence), hits, len(flags), declared)
 
 
 def _channels(

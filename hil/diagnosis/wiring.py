@@ -1,96 +1,138 @@
 """Reversed and swapped joints. Each tracks its own targets perfectly, so only the body's dynamics tell."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
-from deploy.recording import AnyReadings, RecordedEpisode
+from deploy.recording import RecordedEpisode
 from firmware_bridge.spec import RobotSpec
-from hil.data.windows import cut
 from hil.diagnosis.cause import Cause
+from hil.diagnosis.isolation import FaultIsolation
 from hil.faults.catalogue import Fault
 from hil.faults.wiring import channel_maps
-from hil.fitting.fit import Fit, cost
-from hil.fitting.replay import Replay
 from hil.stats import Values
-from sim_train.scene import Scene
+from hil.sysid.inverse_dynamics.fit import fit, trajectory_of, unexplained_by
+from hil.sysid.parameters import ParameterSet
 
-_MOST_MISTAKES = 2
-_EPISODES, _TICKS, _SECONDS = 5, 500, 0.08
-_SCREENED, _FINALISTS, _WINDOWS = 16, 3, 80
-_FEWEST_WINDOWS = 3
-_SURE = 4.0  # standard errors
+_SUSPECTED, _FINALISTS = 3, 3  # joints whose mistakes are tried, and mistakes that are then fitted
+_SCREENED = 0.05  # of the motion that a fit takes
+_BETTER = np.log(2)  # in a fit's cost: as if one joint's unexplained variance had halved
 _GROSS = 0.4  # rad or m from the start pose: more than any placing explains
-_PAST_RANGE = 0.1  # rad or m
 
 
-def check_wiring(
-    scene: Scene, episodes: Sequence[RecordedEpisode]
-) -> tuple[list[Cause], list[RecordedEpisode]]:
-    """Also gives the episodes as a soundly wired robot would have read them."""
-    causes: list[Cause] = []
-    episodes = list(episodes)
-    while len(causes) < _MOST_MISTAKES:
-        some = _opening(episodes)
-        mended = {fault: _undo(fault, some, scene.robot) for fault in _mistakes(scene.robot)}
-        moved = len(cut(some, scene.robot, _SECONDS, _FEWEST_WINDOWS) or ()) == _FEWEST_WINDOWS
-        found = _by_replay(scene, some, mended) if moved else _by_start_pose(some, mended)
-        if not found:
-            break
-        fault, evidence = found
-        causes.append(Cause(fault.kind, joint=fault.joint, other=fault.other, evidence=evidence))
-        episodes = _undo(fault, episodes, scene.robot)
-    return causes, episodes
+@dataclass(frozen=True)
+class Rewiring:
+    cause: Cause
+    parameters: ParameterSet
+    episodes: list[RecordedEpisode]  # as a soundly wired robot would have read them
+    isolation: FaultIsolation | None = None
 
 
-def swaps_gains(cause: Cause, robot: RobotSpec) -> bool:
-    """Whether two motors ran on each other's gains, which no change to the readings undoes."""
-    motors = [
-        robot.actuators[name] for name in (cause.joint, cause.other) if name and name in robot.actuators
+def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> Rewiring | None:
+    """The one mistake whose undoing fits far better, or as well with no fault. For a fit that found one."""
+    parameters, reference = as_read.fit.parameters, as_read.reference
+    robot = parameters.model.scene.robot
+    sample = trajectory_of(parameters, episodes, _SCREENED) or as_read.fit.trajectory
+    screened = {}
+    for fault in _mistakes(robot, _suspected(as_read)):
+        encoders, motors = channel_maps(robot, [fault])
+        if _could_start(robot, episodes, encoders):
+            rewired = sample.rewired(encoders.T, motors.T)
+            screened[fault] = unexplained_by(
+                _with_gains_swapped(parameters, fault), rewired, reference.centre
+            ).cost
+    to_beat = unexplained_by(parameters, sample, reference.centre).cost
+    finalists = [
+        each for each in sorted(screened, key=screened.__getitem__)[:_FINALISTS] if screened[each] < to_beat
     ]
-    return len({(each.mode, each.kp, each.kd) for each in motors}) > 1
 
-
-def _opening(episodes: Sequence[RecordedEpisode]) -> list[RecordedEpisode]:
-    """Every mistake is tried on a copy, so a long recording is cut down first."""
-    return [
-        replace(
-            each,
-            sensors={name: rows[: _TICKS + 1] for name, rows in each.sensors.items()},
-            command=each.command[:_TICKS],
+    found = []
+    for fault in finalists:
+        encoders, motors = channel_maps(robot, [fault])
+        swapped, trajectory = (
+            _with_gains_swapped(parameters, fault),
+            as_read.fit.trajectory.rewired(encoders.T, motors.T),
         )
-        for each in episodes[:_EPISODES]
+        mended = FaultIsolation(fit(swapped, trajectory, reference.prior(parameters)), reference)
+        gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
+        if gain > _BETTER or (gain > -_BETTER and not mended.excess and as_read.excess > 2):
+            found.append((fault, mended, gain))
+    if not found:
+        return None
+    # A robot and its mirror image move alike, so the start pose breaks a tie.
+    best = max(gain for _, _, gain in found)
+    tied = [each for each in found if each[2] > best - _BETTER]
+    fault, mended, _ = min(
+        tied, key=lambda each: (each[1].excess > 0, _away(_undo(each[0], episodes, robot)).sum())
+    )
+    worst = int(np.argmax(as_read.fit.unexplained.by_joint() / mended.fit.unexplained.by_joint()))
+    evidence = (
+        f"With this undone, the motion fits {'with no fault' if not mended.excess else 'far better'}: the "
+        f"unexplained force on {list(robot.joints)[worst]} goes from {as_read.fit.unexplained.by_joint()[worst]:.2g} to "
+        f"{mended.fit.unexplained.by_joint()[worst]:.2g}."
+    )
+    return Rewiring(_cause(fault, evidence), mended.fit.parameters, _undo(fault, episodes, robot), mended)
+
+
+def by_start_pose(parameters: ParameterSet, episodes: Sequence[RecordedEpisode]) -> Rewiring | None:
+    """For a robot that read so wrongly that the firmware stopped it before there was anything to fit."""
+    robot = parameters.model.scene.robot
+    mended = {fault: _undo(fault, episodes, robot) for fault in _mistakes(robot, list(robot.joints))}
+    fault = min(mended, key=lambda each: _away(mended[each]).sum())
+    before, after = (_away(each).mean(0) for each in (episodes, mended[fault]))
+    if (before > _GROSS).sum() <= (after > _GROSS).sum():
+        return None
+    changed = before != after
+    evidence = f"It read {before[changed].max():.2f} from its start, or {after[changed].max():.2f} if undone."
+    return Rewiring(_cause(fault, evidence), _with_gains_swapped(parameters, fault), mended[fault])
+
+
+def _cause(fault: Fault, evidence: str) -> Cause:
+    return Cause(fault.kind, joint=fault.joint, other=fault.other, evidence=evidence)
+
+
+def _suspected(isolation: FaultIsolation) -> list[str]:
+    """The joints with the worst residuals, and those that a fault names."""
+    misfits = sorted(isolation.misfits, key=lambda each: each.healthy / each.residual)
+    return [
+        *(each.joint for each in misfits[:_SUSPECTED]),
+        *(str(each.hypothesis.part) for each in isolation.faults),
     ]
 
 
-def _mistakes(robot: RobotSpec) -> list[Fault]:
+def _mistakes(robot: RobotSpec, suspected: Sequence[str]) -> list[Fault]:
     signs = [Fault("joint_sign", joint=name) for name in robot.joints]
-    return signs + [Fault("joint_swap", joint=a, other=b) for a, b in combinations(robot.joints, 2)]
+    pairs = (pair for pair in combinations(robot.joints, 2) if set(pair) & set(suspected))
+    return signs + [Fault("joint_swap", joint=first, other=second) for first, second in pairs]
 
 
-def rewired(readings: AnyReadings, robot: RobotSpec, faults: Sequence[Fault]) -> AnyReadings:
-    """With the joints' readings as they would be without these mistakes, undone in this order."""
-    sensors = dict(readings.sensors)
-    for fault in faults:
-        encoders, _ = channel_maps(robot, [fault])
-        sensors |= {name: sensors[name] @ encoders.T for name in ("joint_pos", "joint_vel")}
-    return replace(readings, sensors=sensors)
+def _with_gains_swapped(parameters: ParameterSet, fault: Fault) -> ParameterSet:
+    """Two swapped motors run on each other's gains and limits, which the firmware holds."""
+    scene, motors = parameters.model.scene, dict(parameters.model.scene.robot.actuators)
+    if fault.joint not in motors or fault.other not in motors:
+        return parameters
+    first, second = (
+        motors[name].model_dump(include={"kp", "kd", "torque_limit"}) for name in (fault.joint, fault.other)
+    )
+    if first == second or any(bool(first[key]) != bool(second[key]) for key in first):
+        return parameters
+    motors[fault.joint] = motors[fault.joint].model_copy(update=second)
+    motors[fault.other] = motors[fault.other].model_copy(update=first)
+    return parameters.with_robot(scene.robot.model_copy(update={"actuators": motors}))
 
 
 def _undo(fault: Fault, episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> list[RecordedEpisode]:
     encoders, motors = channel_maps(robot, [fault])
-    return [
-        replace(
-            rewired(each, robot, [fault]),
-            command=each.command @ motors.T,
-            measured_start=dict(
-                zip(robot.joints, (encoders @ list(each.measured_start.values())).tolist(), strict=True)
-            ),
-        )
-        for each in episodes
-    ]
+    undone = []
+    for each in episodes:
+        sensors = each.sensors | {
+            name: each.sensors[name] @ encoders.T for name in ("joint_pos", "joint_vel")
+        }
+        start = dict(zip(robot.joints, (encoders @ list(each.measured_start.values())).tolist(), strict=True))
+        undone.append(replace(each, sensors=sensors, command=each.command @ motors.T, measured_start=start))
+    return undone
 
 
 def _away(episodes: Sequence[RecordedEpisode]) -> Values:
@@ -103,74 +145,8 @@ def _away(episodes: Sequence[RecordedEpisode]) -> Values:
     )
 
 
-def _misplacement(episodes: Sequence[RecordedEpisode]) -> float:
-    """Only of the joints that something other than their encoders put at the start."""
-    placed = [[name in each.placed_within for name in each.measured_start] for each in episodes]
-    return float((_away(episodes) * placed).mean(0).sum())
-
-
-def _by_start_pose(
-    episodes: Sequence[RecordedEpisode], mended: dict[Fault, list[RecordedEpisode]]
-) -> tuple[Fault, str] | None:
-    """For a robot that read so wrongly that the firmware stopped it before there was anything to replay."""
-    fault = min(mended, key=lambda each: _away(mended[each]).sum())
-    before, after = (_away(each).mean(0) for each in (episodes, mended[fault]))
-    if (before > _GROSS).sum() <= (after > _GROSS).sum():
-        return None
-    changed = before != after
-    return (
-        fault,
-        f"It read {before[changed].max():.2f} from its start, or {after[changed].max():.2f} if undone.",
-    )
-
-
-def _by_replay(
-    scene: Scene, episodes: Sequence[RecordedEpisode], mended: dict[Fault, list[RecordedEpisode]]
-) -> tuple[Fault, str] | None:
-    def costs(some: Sequence[RecordedEpisode], most: int) -> Values:
-        windows = cut(some, scene.robot, _SECONDS, most)
-        assert windows
-        fit = Fit(Replay(scene, windows))
-        if most > _SCREENED:
-            fit.settle(fit.replay.states.unmeasured, 1)
-        return cost(fit.misses) / fit.misses[0].size
-
-    as_read, furthest = costs(episodes, _SCREENED), _misplacement(episodes) + _GROSS
-    screened = {
-        fault: costs(some, _SCREENED).mean()
-        for fault, some in mended.items()
-        if _in_range(some, scene.robot) and _misplacement(some) < furthest
-    }
-    finalists = [
-        each
-        for each in sorted(screened, key=screened.__getitem__)[:_FINALISTS]
-        if screened[each] < as_read.mean()
-    ]
-    if not finalists:
-        return None
-    as_read = costs(episodes, _WINDOWS)
-    gains = {fault: as_read - costs(mended[fault], _WINDOWS) for fault in finalists}
-    gains = {
-        fault: each
-        for fault, each in gains.items()
-        if each.mean() > _SURE * each.std(ddof=1) / len(each) ** 0.5
-    }
-    if not gains:
-        return None
-    # A robot and its mirror image move alike, so the start pose breaks a tie.
-    best = max(each.mean() for each in gains.values())
-    fault = min(
-        (each for each in gains if gains[each].mean() > 0.95 * best),
-        key=lambda each: _away(mended[each]).sum(),
-    )
-    return (
-        fault,
-        f"With this undone, {(gains[fault] > 0).sum()} of {len(as_read)} short replays fit better.",
-    )
-
-
-def _in_range(episodes: Sequence[RecordedEpisode], robot: RobotSpec) -> bool:
-    """Whether the joints could have started so. Later, a miswired motor may well drive one past its range."""
-    usual = np.median([list(each.measured_start.values()) for each in episodes], axis=0)
+def _could_start(robot: RobotSpec, episodes: Sequence[RecordedEpisode], encoders: Values) -> bool:
+    """Within the joints' limits. Later, a miswired motor may well drive one past them."""
+    start = encoders @ np.median([list(each.measured_start.values()) for each in episodes], axis=0)
     low, high = np.array([joint.fault_range or (-np.inf, np.inf) for joint in robot.joints.values()]).T
-    return bool(((low - _PAST_RANGE <= usual) & (usual <= high + _PAST_RANGE)).all())
+    return bool(((low - _GROSS <= start) & (start <= high + _GROSS)).all())

@@ -7,23 +7,23 @@ import numpy as np
 
 from deploy.recording import RecordedEpisode
 from firmware_bridge.spec import RobotSpec
-from hil.diagnosis.cause import CONFIDENCE, UNEXPLAINED, Cause, Gauge
-from hil.fitting.states import reading_noise
-from hil.fitting.unknowns import sliding_joints
+from hil.data.logs.signals import scatter
+from hil.diagnosis.cause import UNEXPLAINED, Cause
+from hil.diagnosis.gauge import Gauge, Reading
 from hil.stats import Values
+from hil.sysid.inverse_dynamics.joint_forces import position_noise
 from sim_train.physics.model import Model
 
-_SLACK, _SMALLEST = 2.0, 5e-4  # standard errors, and rad or m
 _UNSTEADY = 4.0  # times the noise
 _MOST_JOINTS = 3
 
 
-def check_zeros(
-    model: Model, episodes: Sequence[RecordedEpisode], noise_level: float
-) -> tuple[list[Cause], list[Gauge]]:
+def check_zeros(model: Model, episodes: Sequence[RecordedEpisode]) -> tuple[list[Cause], list[Gauge]]:
     """A gauge for each placed joint, the furthest out first. Readings that no offset explains are doubted."""
-    robot, sliding = model.scene.robot, sliding_joints(model)
-    noises = reading_noise(model, max(noise_level, robot.uncertainty.sensor_noise[1]))["joint_pos"]
+    robot = model.scene.robot
+    declared = position_noise(model) * max(1.0, robot.uncertainty.sensor_noise[1])
+    seen = [scatter(each.sensors["joint_pos"]) for each in episodes if each.steps > 4]
+    noises = np.maximum(declared, np.min(seen, axis=0)) if seen else declared
     doubts, gauges = [], []
     for (name, joint), noise in zip(robot.joints.items(), noises.tolist(), strict=True):
         placed = [each for each in episodes if name in each.placed_within and name in each.script.start]
@@ -40,17 +40,16 @@ def check_zeros(
             doubts.append(Cause(UNEXPLAINED, evidence=evidence))
             continue
         # A jig's error and an encoder's rounding may be the same each time, and so never average out.
-        spread = noise / len(placed) ** 0.5
-        reach = CONFIDENCE * spread + within + joint.resolution / 2
+        margin = within + joint.resolution / 2
         how = f"to within {within:g}" if within else "exactly"
         starts = f"mean error at {len(placed)} start poses" if len(placed) > 1 else "error at one start pose"
         evidence = f"That is its {starts}, at which it was placed {how}."
-        reading = Cause(
-            "encoder_offset", size, name, evidence, size - reach, size + reach, sliding=name in sliding
+        cause = Cause("encoder_offset", size, name, evidence, sliding=name in model.sliding_joints)
+        healthy, std = robot.uncertainty.encoder_offset, noise / len(placed) ** 0.5
+        gauges.append(
+            Gauge(f"placed:{name}", cause, std, healthy, 0.0, less_is_harmless=False, margin=margin)
         )
-        slack = max(_SLACK * spread, _SMALLEST)
-        gauges.append(Gauge(reading, robot.uncertainty.encoder_offset, slack, less_is_harmless=False))
-    return doubts[:1], sorted(gauges, key=lambda each: -abs(each.reading.size or 0.0))
+    return doubts[:1], sorted(gauges, key=lambda each: -abs(each.size))
 
 
 def together(offsets: Sequence[Cause], joints: int) -> list[Cause]:
@@ -67,11 +66,10 @@ def repeats(fitted: Cause, offsets: Sequence[Cause]) -> bool:
     return any(fitted.kind == each.kind and fitted.joint in (each.joint, None) for each in offsets)
 
 
-def unless_refuted(fitted: Cause, zeros: Sequence[Gauge]) -> Cause:
+def unless_refuted(fitted: Cause, zeros: Sequence[Reading]) -> Cause:
     """An offset that the motion calls for, and the start poses rule out, stands in for something else."""
-    for gauge in zeros:
-        placed = gauge.reading
-        if placed.is_like(fitted) and gauge.exceeds(replace(gauge, reading=fitted)):
+    for placed in (each.cause for each in zeros):
+        if placed.is_like(fitted) and not (placed.low or 0) <= (fitted.size or 0) <= (placed.high or 0):
             evidence = (
                 f"The motion is best fitted by an offset of {fitted.figure(fitted.size)} on {fitted.joint}, "
                 f"but the start poses show {placed.figure(placed.size)}."

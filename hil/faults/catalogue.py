@@ -108,6 +108,9 @@ def parameter_of(kind: str) -> str:
     return "kp" if kind == "motor_gain" else kind
 
 
+FAULT_OF = {parameter_of(name): name for name, kind in KINDS.items() if kind.plant}  # by that quantity
+
+
 def parse_fault(text: str) -> Fault:
     """Read `KIND=VALUE` or `KIND:JOINT=VALUE`."""
     if "=" not in text:

@@ -9,13 +9,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from hil.diagnosis.dynamics import Motion
 from hil.diagnosis.link import Timing
-from hil.verdict.vs_training import Finding
+from hil.verdict.vs_training import RankedStatistic
 from sim_train.pages import picture
 
 SIMULATED, MEASURED = "#9aa7b8", "#1b2430"
 
 
-def plot(findings: Mapping[str, Finding], seconds: float) -> str:
+def plot(findings: Mapping[str, RankedStatistic], seconds: float) -> str:
     """One statistic of several rigs that share a baseline, by their colours, as a data URI."""
 
     def draw(figure: Figure) -> None:
@@ -68,11 +68,11 @@ def plot_timing(timing: Timing, colour: str) -> str:
     return picture(draw)
 
 
-def _first(findings: Mapping[str, Finding]) -> Finding:
+def _first(findings: Mapping[str, RankedStatistic]) -> RankedStatistic:
     return next(iter(findings.values()))
 
 
-def _among_robots(axes: Axes, findings: Mapping[str, Finding]) -> None:
+def _among_robots(axes: Axes, findings: Mapping[str, RankedStatistic]) -> None:
     statistic, simulated = _first(findings).statistic, _first(findings).simulated
     everything = statistic.scaled(np.append(simulated, [finding.rig for finding in findings.values()]))
     edges = np.histogram_bin_edges(everything[np.isfinite(everything)], 30)
@@ -89,7 +89,7 @@ def _among_robots(axes: Axes, findings: Mapping[str, Finding]) -> None:
     _scale(axes, "x", statistic.ratio)
 
 
-def _through_the_episode(axes: Axes, findings: Mapping[str, Finding], seconds: float) -> None:
+def _through_the_episode(axes: Axes, findings: Mapping[str, RankedStatistic], seconds: float) -> None:
     low, median, high = np.asarray(_first(findings).band_curves)
     time = (np.arange(len(median)) + 0.5) * seconds / len(median)
     axes.fill_between(time, low, high, color=SIMULATED, alpha=0.45, linewidth=0)

@@ -21,7 +21,7 @@ from hil.faults.catalogue import parse_fault
 from hil.gate import RECORDING, run_gate, write_results
 from hil.rig.station import Station
 from hil.suite.file import Case, Trial
-from hil.verdict.policy_runs import compare
+from hil.verdict.policy_runs import LEAST_SUCCESS, compare
 from hil.verdict.result import Comparison, Verdict
 
 RESULT, LOG = "case.json", "command.log"
@@ -76,7 +76,7 @@ def run_trial(trial: Trial, out: Path, approving: bool, say: Callable[[str], Non
 
 
 def outcome_of(trial: Trial, comparison: Comparison, approving: bool = False) -> Outcome:
-    """A run that is up for approval has nothing to differ from, so only its limits count."""
+    """A run that is up for approval has nothing to differ from, so only its success and its limits count."""
     case, verdict = trial.case, comparison.verdict
     unjudged = verdict in ("rig_fault", "inconclusive")
     harmless = (
@@ -86,7 +86,8 @@ def outcome_of(trial: Trial, comparison: Comparison, approving: bool = False) ->
         and not comparison.regression
     )
     problems = []
-    if verdict != case.expect and not harmless and (unjudged or not approving):
+    approvable = approving and verdict in ("pass", "drift")
+    if verdict != case.expect and not (harmless or approvable):
         problems.append(f"Expected {case.expect}, and got {verdict}.")
     elif case.cause and not approving and (first := comparison.causes[0].kind) != case.cause:
         problems.append(f"Expected the cause {case.cause}, and got {first}.")
@@ -120,10 +121,13 @@ def _broken_limits(case: Case, comparison: Comparison) -> Iterator[str]:
 def _judge(
     trial: Trial, bundle: Bundle, folder: Path, baseline: list[Path], say: Callable[[str], None]
 ) -> Comparison:
-    case = trial.case
+    case, limit = trial.case, trial.case.limits.get("success_rate")
+    least_success = (limit.at_least or 0.0) if limit else LEAST_SUCCESS
     if case.rig is None:
         recordings = _fetch(trial, case.episodes or len(bundle.script.episodes), folder)
-        return write_results(bundle, compare(bundle, recordings, baseline=baseline), folder)
+        return write_results(
+            bundle, compare(bundle, recordings, baseline=baseline, least_success=least_success), folder
+        )
     station = Station(
         case.rig,
         faults=[parse_fault(text) for text in case.faults],
@@ -142,6 +146,7 @@ def _judge(
         seed=trial.seed,
         explore=case.explore,
         baseline=baseline,
+        least_success=least_success,
         overwrite=True,
     )
 

@@ -28,8 +28,12 @@ class SuiteResult:
     @property
     def verdict(self) -> Verdict:
         """A failed case outranks one that could not be judged."""
-        unmet = {"drift" if each.status == "failed" else each.verdict for each in self.cases if each.problems}
-        worst_first: tuple[Verdict, ...] = ("drift", "rig_fault", "inconclusive")
+        unmet = {
+            "drift" if each.status == "failed" and each.verdict != "fail" else each.verdict
+            for each in self.cases
+            if each.problems
+        }
+        worst_first: tuple[Verdict, ...] = ("drift", "fail", "rig_fault", "inconclusive")
         return next((each for each in worst_first if each in unmet), "pass")
 
     @property

@@ -10,14 +10,14 @@ from hil.diagnosis.cause import UNEXPLAINED, Cause, doubted
 from hil.faults.catalogue import KINDS
 from hil.faults.inject import FaultyEnv
 from hil.stats import robust_spread
-from hil.verdict.vs_training import Finding
+from hil.verdict.vs_training import RankedStatistic
 from sim_train.baseline import Baseline, simulate_baseline
 from sim_train.env import Env, Starts
 from sim_train.losses import Measures
 from sim_train.plant import Plant
 from sim_train.subject import Subject
 
-ROBOTS, _EPISODES = 24, 5
+ROBOTS, _EPISODES = 16, 3
 _SYMPTOM = 2.0  # standard deviations from the healthy robots
 _AMONG = 3.0  # standard deviations from the faulty ones
 _CLOSED = 0.5  # of the gap to the healthy ones
@@ -27,7 +27,7 @@ def confirm(
     causes: Sequence[Cause],
     subject: Subject,
     evidence: Evidence,
-    findings: Mapping[str, Finding],
+    findings: Mapping[str, RankedStatistic],
     rig: Measures,
     healthy: Baseline,
 ) -> list[Cause]:

@@ -10,10 +10,9 @@ from deploy.bundle import Bundle
 from deploy.engine import Floats
 from deploy.statistics import reduce_metrics, succeeded
 from firmware_bridge.spec import RobotSpec
-from hil.diagnosis.cause import Cause, figure
+from hil.diagnosis.cause import Estimate, figure
 from hil.faults.catalogue import Fault
 from hil.faults.inject import FaultyEnv, spike_sizes
-from hil.fitting.unknowns import sliding_joints
 from hil.verdict.cache import cached
 from sim_train.physics.model import Model
 from sim_train.plant import Plant
@@ -36,19 +35,27 @@ class Margin:
     holds: float | None  # the largest size tried before `fails`
     fails: float | None  # None if the policy bears every size tried
     sliding: bool
-    measured: Cause | None = None  # on the rig
+    measured: Estimate | None = None  # on the rig
 
     def figure(self, size: float | None) -> str:
         return "" if size is None else figure(self.kind, size, self.sliding)
 
     def as_json(self) -> dict[str, Any]:
-        measured = self.measured.as_json() if self.measured else {}
-        kept = {name: measured[name] for name in ("size", "low", "high", "joint")} if measured else None
+        kept = (
+            {name: getattr(self.measured, name) for name in ("size", "low", "high", "joint")}
+            if self.measured
+            else None
+        )
         return {"kind": self.kind, "holds": self.holds, "fails": self.fails, "measured": kept}
 
 
-def find_margins(bundle: Bundle, measured: Sequence[Cause] = (), progress: Progress = silent) -> list[Margin]:
-    """On the nominal robot and the script's first episodes. The simulation is cached."""
+def find_margins(
+    bundle: Bundle, measured: Sequence[Estimate] = (), progress: Progress = silent
+) -> list[Margin]:
+    """On the nominal robot and the script's first episodes. The simulation is cached.
+
+    Each margin gets the worst of the `measured` estimates of its kind.
+    """
     subject = Subject.of_bundle(bundle)
     model = Model(subject.scene)
     ladders = dict(_ladders(subject.scene.robot, float(model.mj.body_mass.sum())))
@@ -57,14 +64,21 @@ def find_margins(bundle: Bundle, measured: Sequence[Cause] = (), progress: Progr
         "failed"
     ]
     failing = (failures[1:] >= failures[0] + FAILING).reshape(len(ladders), -1)
-    sliding, margins = sliding_joints(model) >= set(subject.scene.robot.actuated), []
+    sliding, margins = model.sliding_joints >= set(subject.scene.robot.actuated), []
     for (kind, sizes), fails in zip(ladders.items(), failing, strict=True):
         first = int(fails.argmax()) if fails.any() else len(sizes)
         holds, breaks = [None, *sizes, None][first : first + 2]
-        margins.append(
-            Margin(kind, holds, breaks, sliding, next((each for each in measured if each.kind == kind), None))
-        )
+        worse = 1 if sizes[-1] > sizes[0] else -1
+        own = [each for each in measured if each.kind == kind]
+        worst = max(own, key=lambda each: _surely(each, worse), default=None)
+        margins.append(Margin(kind, holds, breaks, sliding, worst))
     return margins
+
+
+def _surely(estimate: Estimate, worse: int) -> float:
+    """How bad it is at least. An encoder's zero is as bad either way."""
+    low, high = estimate.low or 0.0, estimate.high or 0.0
+    return max(low, -high) if estimate.kind == "encoder_offset" else min(worse * low, worse * high)
 
 
 def _ladders(robot: RobotSpec, mass: float) -> Iterator[tuple[str, list[float]]]:
@@ -80,6 +94,8 @@ def _ladders(robot: RobotSpec, mass: float) -> Iterator[tuple[str, list[float]]]
         "sensor_noise": 2 * _RUNGS,
         "packet_loss": 0.02 * _RUNGS,
     }
+    if any(each.kp for each in robot.actuators.values()):
+        ladders["motor_gain"] = ladders["motor_strength"]
     if all(map(any, spike_sizes(robot).values())):
         ladders["spikes"] = 0.03 * _RUNGS
     if any(each.kind == "gyro" for each in robot.sensors.values()):

@@ -1,14 +1,19 @@
 """The verdict: a pure function of a bundle and recordings. It never learns which fault was injected."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from deploy.bundle import Bundle
 from hil.data.evidence import Evidence, gather, gather_approved
+from hil.data.motion_runs import refuse_own_baseline
 from hil.diagnosis.cause import UNEXPLAINED, Cause
-from hil.diagnosis.diagnosis import Diagnosis, diagnose
+from hil.diagnosis.diagnosis import Diagnosis, Healthy, approved_run, diagnose
+from hil.rig.record import LockstepClock
+from hil.sysid.model_error import with_fitted_file
+from hil.sysid.parameters import ParameterSet
 from hil.verdict.confirm import confirm
+from hil.verdict.own_error import own_error
 from hil.verdict.population import baseline_for
 from hil.verdict.recompute import recompute
 from hil.verdict.result import Comparison
@@ -17,42 +22,56 @@ from hil.verdict.vs_approved import Sample, find_changes
 from hil.verdict.vs_training import rank_among
 from sim_train.baseline import Baseline
 from sim_train.losses import Measures, measure
-from sim_train.physics.model import Model, floor_pairs
+from sim_train.physics.model import Model
 from sim_train.progress import Progress, silent
 from sim_train.subject import Subject
 
 MIN_EPISODES = 2  # a pass needs this many whole episodes' worth of steps; drift can show in fewer
+LEAST_SUCCESS = 0.5
 _FEWER_SUCCESSES = 0.15  # than the simulated robots' median, for a regression
 _NO_CAUSE = Cause(UNEXPLAINED, evidence="The link, the sensors and the fitted dynamics show nothing amiss.")
 
 
 def compare(
-    bundle: Bundle, recordings: Sequence[Path], progress: Progress = silent, *, baseline: Sequence[Path] = ()
+    bundle: Bundle,
+    recordings: Sequence[Path],
+    progress: Progress = silent,
+    *,
+    baseline: Sequence[Path] = (),
+    least_success: float = LEAST_SUCCESS,
 ) -> Comparison:
-    """Is this robot one that training covered? Or, given approved recordings, has it changed since?"""
+    """Is this robot one that training covered? Or, given approved recordings, has it changed since?
+
+    With no drift, it still fails if fewer than `least_success` of its episodes succeeded.
+    """
     evidence, task = gather(bundle, recordings), bundle.description.task
     approved = gather_approved(bundle, baseline) if baseline else None
+    if approved and not _is_rerun(evidence, approved):
+        refuse_own_baseline(evidence.episodes, approved.episodes)
+    judged = Comparison(
+        "inconclusive", "", task, evidence.realness, evidence.notes, recorded_at=evidence.recorded_at
+    )
     if evidence.rig_fault:
-        return replace(Comparison.of_rig_fault(task, evidence.rig_fault), realness=evidence.realness)
-    unjudged = Comparison("inconclusive", "", task, evidence.realness, evidence.notes)
+        return judged.with_rig_fault(evidence.rig_fault)
     if not (evidence.episodes or evidence.stillborn):
-        return _too_little(unjudged, _seconds_short(bundle, evidence), "There is no episode to judge.")
+        return judged.needing(_seconds_short(bundle, evidence), "There is no episode to judge.")
 
     subject = Subject.of_bundle(bundle)
-    progress("Replaying the recording", None, "")
-    diagnosis = _diagnose(subject, evidence)
-    judged = replace(
-        unjudged,
-        diagnosis=diagnosis,
-        causes=_mismatch(evidence) + diagnosis.causes(),
-        notes=evidence.notes + diagnosis.notes,
+    parameters = _parameters(subject, evidence)
+    error = own_error(bundle, subject, parameters, not any(each.log for each in evidence.episodes), progress)
+    reference = (
+        with_fitted_file(error.reference, parameters) if evidence.robot.model_error else error.reference
     )
+    progress("Fitting the recording", None, "")
+    diagnosis = _diagnose(parameters, evidence, Healthy(reference, "the robots of training"))
+    judged = replace(judged, diagnosis=diagnosis, causes=_mismatch(evidence) + diagnosis.causes)
     if not evidence.episodes:
         summary = (
             "The robot read outside its limits, so the firmware stopped every episode before its first step."
         )
-        judged = replace(judged, covered=False, regression=True, success_rate=0.0)
-        return _drift(judged, summary)
+        return _drift(replace(judged, covered=False, regression=True, success_rate=0.0), summary)
+    if diagnosis.is_miswired:
+        evidence.start_as(diagnosis.episodes)
 
     simulated, fresh = baseline_for(bundle, subject, evidence, progress)
     if fresh:
@@ -65,22 +84,39 @@ def compare(
         )
     progress("Judging", None, "")
     rig = _measure(subject, evidence, simulated)
-    judged = _against_training(judged, subject, evidence, rig, simulated)
+    judged = _against_training(judged, subject, evidence, rig, simulated, error.losses)
     if approved:
-        progress("Replaying the approved run", None, "")
-        judged = _against_approved(judged, subject, (evidence, approved), rig, simulated)
-    short = max(_seconds_short(bundle, each) for each in (evidence, approved or evidence))
-    if judged.verdict == "pass" and short:
+        progress("Fitting the approved run", None, "")
+        before = approved_run(
+            _parameters(subject, approved), approved.episodes, approved.counters, error.reference
+        )
+        diagnosis = _diagnose(parameters, evidence, before)
+        judged = _against_approved(
+            replace(judged, diagnosis=diagnosis), subject, (evidence, approved), rig, simulated
+        )
+    if judged.verdict != "pass":
+        return judged
+    if short := max(_seconds_short(bundle, each) for each in (evidence, approved or evidence)):
         which = " of both runs" if approved else ""
-        return _too_little(judged, short, f"No drift shows yet, but there is too little{which} to pass on.")
-    return judged
+        return judged.needing(short, f"No drift shows yet, but there is too little{which} to pass on.")
+    if judged.success_rate is not None and judged.success_rate < least_success:
+        summary = (
+            f"The policy fails: {judged.success_rate:.0%} of its episodes succeeded, and {least_success:.0%} must. "
+            f"The robot is not the cause, since it behaves like {'the approved run' if approved else 'the simulated ones'}."
+        )
+        return replace(judged, verdict="fail", summary=summary)
+    return judged.needing(subject.scene.episode, diagnosis.unfitted) if diagnosis.unfitted else judged
 
 
 def _against_training(
-    judged: Comparison, subject: Subject, evidence: Evidence, rig: Measures, simulated: Baseline
+    judged: Comparison,
+    subject: Subject,
+    evidence: Evidence,
+    rig: Measures,
+    simulated: Baseline,
+    errors: Mapping[str, float],
 ) -> Comparison:
-    touches = bool(floor_pairs(Model(subject.scene).mj))
-    findings, ranking = rank_among(statistics_of(subject.monitoring()[1]), rig, simulated, touches=touches)
+    findings, ranking = rank_among(statistics_of(subject.monitoring()[1]), rig, simulated, errors)
     ended = [*rig.values["success"][evidence.whole].tolist(), *[0.0] * len(evidence.stillborn)]
     success, (low, typical, _) = findings["success"], findings["success"].band
     judged = replace(
@@ -106,9 +142,8 @@ def _against_training(
         worst = max(findings.values(), key=lambda each: abs(each.score))
         summary = f"This robot does not behave as the simulated ones do: {worst.sentence}, and {outcome}."
     else:
-        summary = (
-            f"This robot is outside what training covered, though its losses are as simulated, and {outcome}."
-        )
+        what = _lower_first(judged.causes[0].finding) if judged.causes else "the firmware stopped it"
+        summary = f"This robot is outside what training covered: {what}. {outcome.capitalize()}."
     return _drift(replace(judged, regression=harmed), summary)
 
 
@@ -127,7 +162,7 @@ def _against_approved(
     # A new policy is meant to differ, so only a change for the worse counts against it.
     counted = [each for each in changes.values() if each.worse or not approved.other_policy]
     assert judged.diagnosis
-    causes = _mismatch(evidence) + judged.diagnosis.causes(_diagnose(subject, approved))
+    causes = _mismatch(evidence) + judged.diagnosis.causes
     causes = [
         replace(each, confirmed=next((old.confirmed for old in judged.causes if old.is_like(each)), None))
         for each in causes
@@ -142,7 +177,8 @@ def _against_approved(
         judged, changes=changes, causes=causes, regression=stopped or any(each.harms for each in changed)
     )
     if changed or causes or stopped:
-        what = changed[0].sentence if changed else "its results are as they were"
+        what = changed[0].sentence if changed else "the firmware stopped it more often"
+        what = _lower_first(causes[0].finding) if causes and not changed else what
         what = "lost frames tripped the firmware's watchdog" if evidence.starved else what
         if approved.other_policy and not causes:
             judged = replace(
@@ -152,7 +188,7 @@ def _against_approved(
     if unsettled := [each for each in counted if each.episodes_needed]:
         first = min(unsettled, key=lambda each: each.episodes_needed)
         seconds = max(1, first.episodes_needed - len(evidence.episodes)) * subject.scene.episode
-        return _too_little(judged, seconds, f"It may have changed, or it may be chance: {first.sentence}.")
+        return judged.needing(seconds, f"It may have changed, or it may be chance: {first.sentence}.")
     summary = (
         "This policy does no worse than the approved one."
         if approved.other_policy
@@ -161,9 +197,25 @@ def _against_approved(
     return replace(judged, verdict="pass", summary=summary)
 
 
-def _diagnose(subject: Subject, evidence: Evidence) -> Diagnosis:
-    scene = subject.scene.model_copy(update={"robot": evidence.robot})
-    return diagnose(scene, [*evidence.episodes, *evidence.stillborn], evidence.counters, idle=evidence.idle)
+def _is_rerun(evidence: Evidence, approved: Evidence) -> bool:
+    """A simulated rig in lockstep repeats itself exactly, so only their dates tell two runs from one."""
+    return evidence.recorded_at != approved.recorded_at and all(each.clock == LockstepClock.name for each in evidence.realness)
+
+
+def _parameters(subject: Subject, evidence: Evidence) -> ParameterSet:
+    """Of the bundle's robot, with the gains that the host sent."""
+    scene = subject.scene.for_rig().model_copy(update={"robot": evidence.robot, "probes": {}})
+    return ParameterSet(Model(scene))
+
+
+def _diagnose(parameters: ParameterSet, evidence: Evidence, healthy: Healthy) -> Diagnosis:
+    return diagnose(
+        parameters, [*evidence.episodes, *evidence.stillborn], evidence.counters, healthy, evidence.idle
+    )
+
+
+def _lower_first(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
 
 
 def _mismatch(evidence: Evidence) -> list[Cause]:
@@ -180,12 +232,6 @@ def _measure(subject: Subject, evidence: Evidence, simulated: Baseline) -> Measu
 def _drift(judged: Comparison, summary: str) -> Comparison:
     harm = " The task has regressed." if judged.regression else " It does the task no harm yet."
     return replace(judged, verdict="drift", summary=summary + harm, causes=judged.causes or [_NO_CAUSE])
-
-
-def _too_little(judged: Comparison, seconds: float, why: str) -> Comparison:
-    return replace(
-        judged, verdict="inconclusive", summary=f"{why} Record {seconds:.3g} s more.", seconds_needed=seconds
-    )
 
 
 def _seconds_short(bundle: Bundle, evidence: Evidence) -> float:

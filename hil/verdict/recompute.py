@@ -7,13 +7,12 @@ from torch import Tensor
 
 from deploy.contract import Contract
 from deploy.recording import RecordedEpisode
+from deploy.topics import FAILED
 from sim_train.baseline import stack_episodes
 from sim_train.graph import Graph
 from sim_train.losses import watching
 from sim_train.policy import log_probability
 from sim_train.trace import Trace
-
-FAILED = ("terminated", "limit", "guard")  # the guard stops a robot that was about to crash
 
 
 def recompute(

@@ -1,17 +1,18 @@
 """What judging gives: one verdict, and the figures behind it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, Literal
 
 from deploy.robot import Realness
-from hil.diagnosis.cause import Cause
+from hil.diagnosis.cause import Cause, Estimate
 from hil.diagnosis.diagnosis import Diagnosis
 from hil.verdict.margins import Margin
 from hil.verdict.vs_approved import Change
-from hil.verdict.vs_training import Finding
+from hil.verdict.vs_training import RankedStatistic
 
-Verdict = Literal["pass", "drift", "rig_fault", "inconclusive"]
-EXIT_CODES: dict[Verdict, int] = {"pass": 0, "drift": 1, "rig_fault": 3, "inconclusive": 4}
+Verdict = Literal["pass", "drift", "fail", "rig_fault", "inconclusive"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "drift": 1, "fail": 1, "rig_fault": 3, "inconclusive": 4}
 
 _PLAIN = (
     *("verdict", "summary", "task", "regression", "covered", "episodes", "success_rate"),
@@ -31,7 +32,7 @@ class Comparison:
     episodes: int = 0
     success_rate: float | None = None  # of the episodes that ran to their end
     seconds_needed: float = 0.0  # of further recording, when inconclusive
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, RankedStatistic] = field(default_factory=dict)
     changes: dict[str, Change] = field(default_factory=dict)  # since the approved run
     causes: list[Cause] = field(default_factory=list)
     diagnosis: Diagnosis | None = None
@@ -40,16 +41,41 @@ class Comparison:
     threshold: float | None = None
     baseline_robots: int = 0
     curve_seconds: float = 0.0
+    recorded_at: datetime | None = None  # of the latest recording, where the files say
 
     @staticmethod
     def of_rig_fault(task: str, cause: str) -> "Comparison":
         return Comparison("rig_fault", f"The rig failed, so nothing was judged. {cause}", task)
 
+    def with_rig_fault(self, cause: str) -> "Comparison":
+        return replace(
+            Comparison.of_rig_fault(self.task, cause), realness=self.realness, recorded_at=self.recorded_at
+        )
+
+    def needing(self, seconds: float, why: str) -> "Comparison":
+        """Inconclusive, until so much more is recorded."""
+        return replace(
+            self,
+            verdict="inconclusive",
+            summary=f"{why} Record {seconds:.3g} s more.",
+            seconds_needed=seconds,
+        )
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        """Every measured or fitted quantity, whether or not it is a fault."""
+        return self.diagnosis.estimates() if self.diagnosis else []
+
+    @property
+    def sensitivity(self) -> list[Estimate]:
+        """The smallest fault of each kind that these recordings would have shown."""
+        return self.diagnosis.sensitivity() if self.diagnosis else []
+
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
 
-    def parts_at(self, finding: Finding) -> float | None:
+    def parts_at(self, finding: RankedStatistic) -> float | None:
         """Seconds into the episode."""
         return None if finding.parts_at is None else finding.parts_at * self.curve_seconds
 
@@ -75,6 +101,9 @@ class Comparison:
             "statistics": statistics,
             "changes": changes,
             "causes": [each.as_json() for each in self.causes],
+            "estimates": [each.as_json() for each in self.estimates],
+            "sensitivity": [each.as_json() for each in self.sensitivity],
+            "recorded_at": self.recorded_at.isoformat(timespec="seconds") if self.recorded_at else None,
             "margins": [each.as_json() for each in self.margins],
             "realness": [each.model_dump() for each in self.realness],
         }

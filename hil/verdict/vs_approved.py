@@ -47,7 +47,7 @@ def find_changes(statistics: Mapping[str, Statistic], rig: Sample, approved: Sam
     shared = [
         each for k, each in enumerate(rig.scripts) if each in approved.scripts and each not in rig.scripts[:k]
     ]
-    level, changes = 1 - FALSE_ALARMS / (2 * len(statistics)), {}
+    level, changes = 1 - FALSE_ALARMS["losses"] / (2 * len(statistics)), {}
     for name, statistic in statistics.items():
         ours, theirs = (statistic.scaled(each.values[name].astype(float)) for each in (rig, approved))
         paired = len(shared) > 1

@@ -13,12 +13,10 @@ from sim_train.baseline import Baseline
 from sim_train.losses import Measures
 
 BAND = (0.025, 0.5, 0.975)
-# Standard deviations. Every simulated robot has the same contacts, and a harder floor alone moves this far.
-_CONTACT_ERROR = 1.3
 
 
 @dataclass(frozen=True)
-class Finding:
+class RankedStatistic:
     """One statistic of the rig, against the simulated robots."""
 
     statistic: Statistic
@@ -50,9 +48,9 @@ class Finding:
 
 
 def rank_among(
-    statistics: Mapping[str, Statistic], rig: Measures, baseline: Baseline, *, touches: bool = False
-) -> tuple[dict[str, Finding], Ranking]:
-    """`touches` is whether the robot can touch a floor."""
+    statistics: Mapping[str, Statistic], rig: Measures, baseline: Baseline, errors: Mapping[str, float]
+) -> tuple[dict[str, RankedStatistic], Ranking]:
+    """`errors` say how far each statistic, once scaled, moves with what the simulated robots' model lacks."""
     ours = {name: each.pool(rig.values[name]) for name, each in statistics.items()}
     theirs = {name: each.pool(baseline.values[name]) for name, each in statistics.items()}
     floors = {name: each.floor(float(np.median(theirs[name]))) for name, each in statistics.items()}
@@ -62,14 +60,14 @@ def rank_among(
         np.array([each.scaled(ours[name]) for name, each in statistics.items()]),
         np.array([each.scaled(theirs[name]) for name, each in statistics.items()]).T,
         np.array(list(floors.values())),
+        np.array([errors.get(name, 0.0) for name in statistics]),
     )
-    ranking = replace(ranking, threshold=ranking.threshold + _CONTACT_ERROR * touches)
     findings = {}
     for (name, statistic), score, outside in zip(
         statistics.items(), ranking.scores, ranking.outside, strict=True
     ):
         low, median, high = np.quantile(theirs[name], BAND).tolist()
-        finding = Finding(
+        finding = RankedStatistic(
             statistic, float(ours[name]), theirs[name], (low, median, high), float(score), bool(outside)
         )
         if name in rig.curves:

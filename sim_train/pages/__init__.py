@@ -10,6 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 COLOURS = ("#0b6fb8", "#d1500f", "#7a3fb0", "#2c8a5a")  # told apart with any colour vision
+SIMULATED, MEASURED = "#9aa7b8", "#1b2430"
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hil.fitting.fit import Information
+from hil.fitting.unknowns import Unknowns
 from toy_bundle import toy_bundle
 
 from deploy.bundle import read_bundle
@@ -17,8 +19,6 @@ from hil.diagnosis.suspects import Belief, Inquest
 from hil.diagnosis.wiring import check_wiring
 from hil.faults.catalogue import parse_fault
 from hil.faults.inject import FaultyEnv
-from hil.fitting.fit import Information
-from hil.fitting.unknowns import Unknowns
 from hil.rig.record import record_on_rig
 from sim_train.agent import Agent
 from sim_train.physics.model import Model

@@ -165,7 +165,7 @@ def _as_logged(robot: RobotSpec, log_map: LogMap, period: float, noise: Values, 
     values = robot.model_dump()
     values |= {"rate": min(1 / period, FASTEST_RATE), "watchdog": max(robot.watchdog, 2.1 * period)}
     values["sensors"] = {name: each for name, each in values["sensors"].items() if name in log_map.sensors}
-    values |= {"estimators": {}, "model_error": None}
+    values |= {"estimators": {}, "model_error": {}}
     for joint, position, velocity in zip(values["joints"].values(), noise, doubt, strict=True):
         joint["noise"] = max(joint["noise"], float(position))
         joint["velocity_noise"] = max(joint["velocity_noise"], float(velocity))

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hil.data.windows import Windows
-from hil.fitting.fit import Fit
-from hil.fitting.replay import Replay
 from hil.stats import Values
+from hil.sysid.imu import fittable_model
+from hil.sysid.parameters import ParameterSet
+from hil.sysid.simulation import replay_positions
 from sim_train.scene import Scene
 
 
@@ -23,10 +24,7 @@ class HeldOut:
     @staticmethod
     def of(windows: Windows, before: Scene, after: Scene) -> "HeldOut":
         measured = windows.sensors["joint_pos"][:, windows.lead :]
-        replayed = (
-            np.concatenate([measured[:, :1], _replay(each, windows)], axis=1) for each in (before, after)
-        )
-        return HeldOut(windows, measured, *replayed)
+        return HeldOut(windows, measured, _replay(before, windows), _replay(after, windows))
 
     def errors(self, replayed: Values) -> Values:
         """Each joint's RMS."""
@@ -37,8 +35,6 @@ class HeldOut:
 
 
 def _replay(scene: Scene, windows: Windows) -> Values:
-    """As the robot file has it, its delay included. Only what no sensor reads is fitted."""
-    delay = np.full(len(windows), sum(scene.robot.uncertainty.delay) / 2)
-    fit = Fit(Replay(scene, replace(windows, delay=delay)))
-    fit.settle(fit.replay.states.unmeasured, 3)
-    return (fit.replay.measured - fit.misses * fit.replay.noise)[..., : len(scene.robot.joints)]
+    """As the robot file has it, its delay included."""
+    parameters, untimed = ParameterSet(fittable_model(scene)), np.full(len(windows), np.nan)
+    return replay_positions(parameters, parameters.nominal[None], replace(windows, delay=untimed))[0]

@@ -5,37 +5,41 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from deploy.finding import Finding
 from deploy.robot import Realness
 from firmware_bridge.errors import InputError
-from hil.data.motion_runs import Logged, read_logged
-from hil.data.windows import Windows, cut, timed_delay
-from hil.fitting.states import base_imu
-from hil.fitting.unknowns import sliding_joints
+from firmware_bridge.spec import Scatter
+from firmware_bridge.toml_text import rounded
+from hil.data.motion_runs import Logged, read_logged, shared_episodes
+from hil.data.windows import Windows, cut
+from hil.diagnosis.link import as_applied
 from hil.sysid.identify.fitted_robot import fitted_robot
 from hil.sysid.identify.held_out import HeldOut
-from hil.sysid.identify.parameters import Parameter, findings_of, parameters_of
-from hil.sysid.identify.quantities import LONGEST_DELAY, Quantity, quantities
-from hil.sysid.identify.replay import FreeReplay
-from hil.sysid.identify.solve import Estimate, solve
+from hil.sysid.identify.priors import plan_fit
+from hil.sysid.identify.summary import FittedParameter, Summary
+from hil.sysid.imu import fittable_model
+from hil.sysid.inverse_dynamics.fit import fit, trajectory_of
+from hil.sysid.least_squares import FEWEST_WINDOWS
+from hil.sysid.model_error import broad_prior, measure_for_file
+from hil.sysid.parameters import ParameterSet, longest_delay
+from hil.sysid.shooting import refine
 from sim_train.physics.model import Model, floor_pairs
 from sim_train.progress import Progress, silent
 from sim_train.robot_file import Robot
-from sim_train.scene import Scene
 
-IN_THE_AIR_S, ON_A_FLOOR_S = 0.25, 0.08  # of a window; contacts soon part any two robots
+IN_THE_AIR_S, ON_A_FLOOR_S = 0.25, 0.08  # of a held-out replay; contacts soon part any two robots
 LONGEST_WINDOW_S = 60.0
-FEWEST_WINDOWS = 5
-_MOST_WINDOWS, _MOST_TICKS = 250, 8000
-_ENOUGH_WINDOWS = 16  # whose scatter gives the intervals
-_IN_THE_DELAY = "it is shorter than a row of the log, so it counts as delay"
+_MOST_REPLAYS, _MOST_SECONDS = 400, 240.0
 _HELD_OUT_EVERY, _HELD_OUT_OVERLAP = 5, 0.75
+_FEWEST_REPLAYS = 16  # they are shortened to give as many
 
 
 @dataclass(frozen=True)
 class Identification:
     robot: Robot
-    parameters: dict[str, Parameter]
+    parameters: dict[str, FittedParameter]
     findings: list[Finding]
     held_out: HeldOut
     window: float  # s, of the held-out replays
@@ -79,96 +83,89 @@ def identify(
     known: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Identification:
-    """With no `held_out` recordings, every fifth window is held out."""
+    """Fit a robot's parameters to its recordings, and test the fit on other motion.
+
+    With no `held_out` recordings, every fifth window is held out. `window` is the length of the test's
+    replays, in s. `known` names parameters that stay as the robot file has them.
+    """
     if window is not None and not 0 < window <= LONGEST_WINDOW_S:
         raise InputError(f"The window is in seconds, above 0 and at most {LONGEST_WINDOW_S:g}, not {window}.")
-    if both := set(map(Path.resolve, recordings)) & set(map(Path.resolve, held_out)):
-        raise InputError(f"{both.pop()} is both fitted and held out. Give it only once.")
     logged = read_logged(robot.spec, recordings)
     tested = read_logged(robot.spec, held_out) if held_out else logged
-    return identify_logged(robot, logged, tested, window, fixed_base, known, progress)
-
-
-def identify_logged(
-    robot: Robot,
-    logged: Logged,
-    tested: Logged,
-    window: float | None = None,
-    fixed_base: bool = False,
-    known: Sequence[str] = (),
-    progress: Progress = silent,
-) -> Identification:
-    scene = logged.scene(robot, fixed_base)
-    model, timed = replayable(scene), timed_delay(logged.episodes)
-    window = window or (ON_A_FLOOR_S if floor_pairs(model.mj) else IN_THE_AIR_S)
-    windows = _windows(logged, scene, min(window, max(ON_A_FLOOR_S, logged.seconds / _ENOUGH_WINDOWS)), 0.0)
-    if len(windows) < FEWEST_WINDOWS:
+    if held_out and shared_episodes(logged.episodes, tested.episodes):
+        raise InputError("A recording is both fitted and held out. Give it only once.")
+    model = fittable_model(logged.scene(robot, fixed_base))
+    parameters = ParameterSet(model)
+    episodes = [as_applied(each, model.scene.robot) for each in logged.episodes]
+    logged = replace(logged, episodes=episodes)
+    trajectory = trajectory_of(parameters, episodes)
+    if trajectory is None:
         raise _too_little(logged)
-    if tested is logged:
-        rows = range(len(windows))
-        unseen = windows.some(rows[_HELD_OUT_EVERY // 2 :: _HELD_OUT_EVERY])
-        windows = windows.some([row for row in rows if row % _HELD_OUT_EVERY != _HELD_OUT_EVERY // 2])
+    plan = plan_fit(parameters, trajectory, known)
+    window = window or (ON_A_FLOOR_S if floor_pairs(model.mj) else IN_THE_AIR_S)
+    seconds = min(IN_THE_AIR_S if held_out else window, logged.seconds / _FEWEST_REPLAYS)
+    replays = _windows(logged, model, seconds, 0.0)
+    if held_out:
+        unseen = _windows(tested, model, window, _HELD_OUT_OVERLAP)
     else:
-        unseen = _windows(tested, tested.scene(robot, fixed_base), window, _HELD_OUT_OVERLAP)
+        rows = range(len(replays))
+        held = rows[len(rows) // 2 % _HELD_OUT_EVERY :: _HELD_OUT_EVERY]
+        unseen, replays = replays.some(held), replays.some([row for row in rows if row not in held])
+        first = np.array([episodes[each].device_time[tick] for each, tick in zip(unseen.episode, unseen.tick, strict=True)])
+        trajectory = trajectory.without(unseen.episode, first, first + unseen.time[:, -1])
+    if min(trajectory.valid.sum(), len(replays)) < FEWEST_WINDOWS:
+        raise _too_little(logged)
 
-    listed = quantities(model, windows, timed, known)
-    estimate = solve(FreeReplay(scene, windows, listed), timed is None and "delay" not in known, progress)
-    if timed is None and _lag_is_too_short(listed, estimate, scene.robot.period):
-        listed = [replace(each, held=_IN_THE_DELAY) if each.name == "motor_lag" else each for each in listed]
-        estimate = solve(FreeReplay(scene, windows, listed), False, progress, estimate.values)
-    fitted = fitted_robot(robot, listed, estimate)
+    progress("Fitting by inverse dynamics", None, "")
+    first_fit = fit(parameters, trajectory, plan.prior, thorough=True)
+    values, linear = first_fit.values, first_fit.linear
+    if not model.floating:  # nothing reads a floating base's height or speed, so no replay starts right
+        values, linear = refine(parameters, replays, plan.prior, values, progress)
+    summary = Summary(parameters, plan, values, linear)
+    fitted = fitted_robot(robot, parameters, summary)
     progress("Replaying the held-out motion", None, "")
     proof = HeldOut.of(unseen, tested.scene(robot, fixed_base), tested.scene(fitted, fixed_base))
-    findings = list(findings_of(listed, estimate))
+    progress("Measuring the fit's error", None, "")
+    everything = replace(logged, episodes=[*episodes, *(tested.episodes if held_out else ())])
+    findings = list(summary.findings())
     if proof.error(proof.after) > 1.05 * proof.error(proof.before):
         detail, fix = (
             "The fit predicts the held-out motion worse.",
             "Keep the old file, and record richer motion.",
         )
         findings.insert(0, Finding(kind="worse", detail=detail, fix=fix))
-    sliding = sliding_joints(model)
     return Identification(
-        robot=fitted,
-        parameters=parameters_of(listed, estimate, timed is not None),
+        robot=_with_its_error(fitted, everything, fixed_base),
+        parameters=summary.parameters(),
         findings=findings,
         held_out=proof,
-        window=unseen.ticks * tested.host.period,
-        windows=len(windows),
-        units={name: "m" if name in sliding else "rad" for name in robot.spec.joints},
+        window=float(np.median(unseen.time[:, -1])),
+        windows=len(linear.episode),
+        units={name: "m" if name in model.sliding_joints else "rad" for name in robot.spec.joints},
         realness=list(dict.fromkeys(logged.realness + tested.realness)),
     )
 
 
-def _lag_is_too_short(listed: Sequence[Quantity], estimate: Estimate, period: float) -> bool:
-    """Readings cannot tell a lag within one period from a delay. The model's own errors would decide."""
-    lags = (
-        value
-        for each, value in zip(listed, estimate.values, strict=True)
-        if each.name == "motor_lag" and not each.held
-    )
-    return next(lags, period) < period
+def _with_its_error(robot: Robot, logged: Logged, fixed_base: bool) -> Robot:
+    """With what the gate's own fit makes of these recordings, by which it will judge later ones."""
+    parameters = ParameterSet(fittable_model(logged.scene(robot, fixed_base)))
+    trajectory = trajectory_of(parameters, logged.episodes)
+    assert trajectory
+    measured = measure_for_file(fit(parameters, trajectory, broad_prior(parameters), thorough=True))
+    error = {
+        name: Scatter(**{key: rounded(value, 3) for key, value in each}) for name, each in measured.items()
+    }
+    return Robot(robot.spec.model_copy(update={"model_error": error}), robot.mjcf)
 
 
-def replayable(scene: Scene) -> Model:
-    model = Model(scene.for_rig())
-    if model.floating and not base_imu(model):
-        raise InputError(
-            f"The recordings have no orientation and gyro of {scene.robot.name}'s floating base. Map them, "
-            "or if the base was held still with the legs in the air, pass --fixed-base."
-        )
-    return model
-
-
-def _windows(logged: Logged, scene: Scene, seconds: float, overlap: float) -> Windows:
+def _windows(logged: Logged, model: Model, seconds: float, overlap: float) -> Windows:
     """Shorter ones, where no unbroken stretch is that long."""
-    longest_delay = LONGEST_DELAY + (timed_delay(logged.episodes) or 0)
-    longest = max((len(each.command) for each in logged.episodes), default=0) * scene.robot.period
-    seconds = min(seconds, longest - longest_delay - 5 * scene.robot.period)
-    while seconds >= scene.robot.period:
-        most = max(_ENOUGH_WINDOWS, min(_MOST_WINDOWS, round(_MOST_TICKS / (seconds * scene.robot.rate))))
-        if windows := cut(
-            logged.episodes, scene.robot, seconds, most, longest_delay=longest_delay, overlap=overlap
-        ):
+    period, delay = logged.host.period, longest_delay(model)
+    longest = max(np.ptp(each.device_time) for each in logged.episodes)
+    seconds = max(min(seconds, longest - delay - 5 * period), period)
+    while seconds >= period:
+        most = min(_MOST_REPLAYS, max(1, round(_MOST_SECONDS / seconds)))
+        if windows := cut(logged.episodes, logged.host, seconds, most, longest_delay=delay, overlap=overlap):
             return windows
         seconds /= 2
     raise _too_little(logged)
@@ -176,7 +173,6 @@ def _windows(logged: Logged, scene: Scene, seconds: float, overlap: float) -> Wi
 
 def _too_little(logged: Logged) -> InputError:
     return InputError(
-        f"The recordings hold {logged.seconds:.2g} s in {len(logged.episodes)} episodes, "
-        "with too little unbroken "
-        "motion to replay. Record a few seconds more, such as with `driftgate excite`."
+        f"The recordings hold {logged.seconds:.2g} s in {len(logged.episodes)} episodes, with too little "
+        "unbroken motion to fit. Record a few seconds more, such as with `driftgate excite`."
     )

@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from firmware_bridge.files import refuse_existing, write_atomically
-from hil.report.plots import MEASURED, SIMULATED
 from hil.sysid.identify.held_out import HeldOut
 from hil.sysid.identify.identification import Identification
-from sim_train.pages import COLOURS, picture, templates
+from sim_train.pages import COLOURS, MEASURED, SIMULATED, picture, templates
 from sim_train.robot_file import Robot
 from sim_train.robot_text import refuse_existing_robot, write_robot
 
@@ -29,9 +28,11 @@ def write_fit(fit: Identification, out: Path) -> Path:
         f"Fitted by `driftgate hil identify`. {page.name} has each value's interval. Values that trade off "
         "against each other are right only together, so edit none alone."
     ]
-    write_robot(
-        fit.robot, out, heading, {"uncertainty": "Centred on the fit, and as wide as before or as its doubt."}
-    )
+    notes = {
+        "uncertainty": "Centred on the fit, and as wide as before or as the fit's own error.",
+        "model_error": "How the gate's estimates scatter on those recordings. It judges later ones by this.",
+    }
+    write_robot(fit.robot, out, heading, notes)
     plots = {
         name: picture(partial(plot_held_out, fit.held_out, index, unit))
         for index, (name, unit) in enumerate(fit.units.items())

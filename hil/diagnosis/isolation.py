@@ -1,0 +1,179 @@
+"""Fault isolation: which hypotheses a fit calls for, beyond what a healthy robot and the fit's error explain.
+
+Sizes are in the units of the `ParameterSet`, from the reference's centre.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from firmware_bridge.spec import Scatter
+from hil.faults.catalogue import FAULT_OF
+from hil.stats import FALSE_ALARMS, OUTSIDE_THE_INTERVAL, Values, upper_quantile
+from hil.sysid.inverse_dynamics.fit import Fit
+from hil.sysid.least_squares import Information
+from hil.sysid.model_error import (
+    RESIDUAL,
+    Estimates,
+    Hypothesis,
+    Reference,
+    directions_of,
+    hypotheses_of,
+    residual_names,
+)
+
+MOST_FAULTS = 3
+_UNNAMED = 0.1  # the share of false alarms, and of belief, that a quantity with no fault's name gets
+_UNSEEN = 0.1  # a large fault's square over its estimate's variance, below which the motion says nothing of it
+_LESS_IS_HARMLESS = ("delay", "motor_lag", "backlash")
+
+
+@dataclass(frozen=True)
+class FaultEstimate:
+    hypothesis: Hypothesis
+    size: float
+    reach: float  # half of its 90% interval
+    threshold: float  # that a healthy robot's size seldom passes
+    detectable: float  # the size of a fault that would pass it nine times in ten
+    odds: float  # the logarithm of how much likelier the motion is with this fault than without
+
+    @property
+    def is_fault(self) -> bool:
+        harmless = self.size < 0 and self.hypothesis.kind in _LESS_IS_HARMLESS
+        # There are many quantities with no fault's name, and a few odd windows can move one of them far.
+        likely = self.hypothesis.kind in FAULT_OF or self.odds > 0
+        return abs(self.size) > self.threshold and likely and not harmless
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A joint's residual, which no value of the parameters removes."""
+
+    joint: str
+    residual: float  # N m or N
+    healthy: float
+    threshold: float
+
+    @property
+    def is_fault(self) -> bool:
+        return self.residual > self.threshold
+
+
+class FaultIsolation:
+    """Takes the likeliest hypothesis that stands out, frees it, and asks again of the rest."""
+
+    def __init__(self, fit: Fit, reference: Reference) -> None:
+        self.fit, self.reference, self._parameters = fit, reference, fit.parameters
+        self._hypotheses, self._directions = hypotheses_of(fit.parameters), directions_of(fit.parameters)
+        self._windows = (
+            fit.linear.parts() if reference.by_parts else [np.ones(len(fit.trajectory.piece), bool)]
+        )
+        # A longer recording has less noise, but no less of the error that was measured on a shorter one.
+        share = min(1.0, reference.information_seconds / fit.trajectory.seconds)
+        whole = (fit.linear.information(each) for each in self._windows)
+        self._information = [Information(each.matrix * share, each.vector * share) for each in whole]
+        self._rates = false_alarm_rates([*(each.kind for each in self._hypotheses), *self._residual_kinds()])
+
+        freed: list[int] = []
+        first = estimates = self._estimate(freed)
+        while len(freed) < MOST_FAULTS:
+            standing_out = [k for k, each in enumerate(estimates) if each.is_fault and k not in freed]
+            if not standing_out:
+                break
+            freed.append(max(standing_out, key=lambda k: estimates[k].odds))
+            estimates = self._estimate(freed)
+        for index in freed:
+            others = [each for each in freed if each != index]
+            estimates[index] = (self._estimate(others) if others else first)[index]
+        self.estimates = estimates
+        self.faults = [estimates[index] for index in freed if estimates[index].is_fault] or [
+            first[k] for k in freed[:1]
+        ]
+        self.sensitivity = first
+        self.misfits = self._misfits()
+
+    @property
+    def excess(self) -> float:
+        """The most by which anything passes its threshold, as a factor."""
+        sizes = [abs(each.size) / each.threshold for each in self.sensitivity if each.is_fault]
+        return max(
+            [*sizes, *(each.residual / each.threshold for each in self.misfits if each.is_fault)], default=0
+        )
+
+    def _residual_kinds(self) -> list[str]:
+        return [RESIDUAL] * len(residual_names(self._parameters))
+
+    def _estimate(self, freed: list[int]) -> list[FaultEstimate]:
+        parameters, reference, directions = self._parameters, self.reference, self._directions
+        fault_size = self._mean_over_places(parameters.scale)
+        loose = directions[freed] * 10 * fault_size[freed, None]
+        covariance = reference.covariance + loose.T @ loose
+        mean = Estimates.mean(
+            [Estimates.of(parameters, each, reference.centre, covariance) for each in self._information]
+        )
+        scatter = [reference.scatter.get(each.name, Scatter()) for each in self._hypotheses]
+        error, freedom = standard_error(mean.spread, mean.parts, mean.resolution, scatter)
+        # No friction is less than none, whatever the fit's own error.
+        lowest = [
+            (parameters.least - reference.centre + reference.bias)[[*each.places]].max()
+            for each in self._hypotheses
+        ]
+        size = np.maximum(mean.size, np.minimum(lowest, 0))
+
+        resolved = mean.weight * fault_size**2
+        error = np.where(resolved > _UNSEEN, error, np.inf)
+        rates, ranges = self._rates[: len(size)], mean.gains @ np.c_[np.diag(reference.reach), loose.T]
+        smallest = self._mean_over_places(reference.smallest)
+        threshold = np.maximum(upper_quantile(ranges, error, freedom, rates / 2), smallest)
+        reach = upper_quantile(ranges * np.pad(1 - directions, ((0, 0), (0, len(freed))), constant_values=1), error, freedom, OUTSIDE_THE_INTERVAL / 2)
+        detectable = threshold + upper_quantile(ranges, error, freedom, OUTSIDE_THE_INTERVAL)
+        odds = (
+            mean.weight * size * (2 * mean.size - size) * resolved / (1 + resolved) - np.log1p(resolved)
+        ) / 2
+        odds -= np.log(directions.sum(1).clip(max=2))  # of two that fit alike, one joint is likelier than all
+        columns = np.array([size, reach, threshold, detectable, odds + np.log(rates)]).T.tolist()
+        return [FaultEstimate(each, *row) for each, row in zip(self._hypotheses, columns, strict=True)]
+
+    def _mean_over_places(self, values: Values) -> Values:
+        return self._directions @ values / self._directions.sum(1)
+
+    def _misfits(self) -> list[Misfit]:
+        reference, joints = self.reference, self._parameters.model.scene.robot.joints
+        scatter = [reference.scatter.get(name, Scatter()) for name in residual_names(self._parameters)]
+        logarithms = np.log([self.fit.unexplained.by_joint(each) for each in self._windows])
+        count = np.full(len(joints), len(logarithms))
+        error, freedom = standard_error(
+            logarithms.std(0, ddof=min(1, count[0] - 1)), count, 0 * count, scatter
+        )
+        chance = upper_quantile(np.zeros((len(joints), 1)), error, freedom, self._rates[-len(joints) :])
+        healthy = np.array([each.centre for each in scatter])
+        limit = healthy + np.maximum(chance, reference.residual_allowed)
+        columns = np.exp(np.array([logarithms.mean(0), healthy, limit.clip(max=100)])).T.tolist()
+        return [Misfit(name, *row) for name, row in zip(joints, columns, strict=True)]
+
+
+def false_alarm_rates(kinds: Sequence[str]) -> Values:
+    """Each test's share of the budget. A kind has the same share however many its parts."""
+    counts = Counter(kinds)
+    shares = {kind: 1.0 if kind in (*FAULT_OF, RESIDUAL) else _UNNAMED for kind in counts}
+    return (
+        FALSE_ALARMS["motion"]
+        * np.array([shares[each] / counts[each] for each in kinds])
+        / sum(shares.values())
+    )
+
+
+def standard_error(
+    spread: Values, parts: Values, resolution: Values, reference: Sequence[Scatter]
+) -> tuple[Values, Values]:
+    """Of a mean of so many `parts` against the reference's, and its degrees of freedom, as in a t test.
+
+    Where the motion resolves less than the reference's did, the reference's scatter grows in proportion.
+    """
+    std, resolved, count = np.array([(each.std, each.resolution, each.parts) for each in reference]).T
+    std = std * np.maximum(1, resolution / resolved.clip(min=1e-30))
+    own, theirs = (parts - 1).clip(min=0), (count - 1).clip(min=0)
+    variance = (own * spread**2 + theirs * std**2) / (own + theirs).clip(min=1e-30)
+    return np.sqrt(variance * (1 / parts + 1 / count.clip(min=1))), own + theirs

@@ -1,1 +1,0 @@
-"""Fitting a simulated robot to a recording, on short replays that restart from measured states."""

@@ -1,1 +1,0 @@
-"""Fitting the unknowns together with the whole path that the robot took, by inverse dynamics."""

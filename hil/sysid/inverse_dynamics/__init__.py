@@ -1,0 +1,1 @@
+"""Fitting by inverse dynamics: the forces that the recorded motion calls for, against those commanded."""

@@ -1,0 +1,209 @@
+"""Recorded motion on the simulator's own steps, and the windows over which its equations are averaged.
+
+A second derivative of noisy positions is useless at one instant. Its mean under a smooth window is not, and
+the equations of motion hold for such means too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
+from scipy.spatial.transform import Slerp
+
+from deploy.recording import RecordedEpisode
+from hil.data.windows import spread_evenly, timed_delay, unbroken_stretches
+from hil.stats import Values
+from hil.sysid.imu import BaseImu
+from hil.sysid.parameters import longest_delay
+from sim_train.physics.model import Model
+
+WINDOW, WINDOW_ON_LEGS = 0.24, 0.12  # s. A longer one has less noise, and a leg's swing must hold one whole
+PIECE = 1.0  # s
+_SAMPLE = 0.01  # s between the instants at which the rigid bodies are evaluated
+_FEWEST_READINGS = 3  # in a window
+
+
+def window_of(model: Model) -> float:
+    return WINDOW_ON_LEGS if model.floating else WINDOW
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The times within one piece. It starts a window early, so that lags have settled."""
+
+    timestep: float
+    stride: int  # steps from one sample to the next
+    half: int  # samples in half a window, which is also the hop between windows
+    windows: int
+
+    @staticmethod
+    def of(model: Model, period: float) -> "Grid":
+        timestep = float(model.mj.opt.timestep)
+        stride = max(1, round(_SAMPLE / timestep))
+        half = round(max(window_of(model), _FEWEST_READINGS * period) / 2 / (stride * timestep))
+        return Grid(timestep, stride, half, max(2, round(PIECE / (half * stride * timestep))))
+
+    @property
+    def hop(self) -> float:
+        return self.half * self.stride * self.timestep
+
+    @cached_property
+    def samples(self) -> NDArray[np.intp]:
+        """The steps at which the rigid bodies are evaluated."""
+        return self.stride * (2 * self.half + 1 + np.arange((self.windows + 1) * self.half - 1))
+
+    @cached_property
+    def time(self) -> Values:
+        """Of each step, from the start of the first window."""
+        return np.arange(self.samples[-1] + self.stride + 1) * self.timestep - 2 * self.hop
+
+    @cached_property
+    def phase(self) -> Values:
+        """(windows, samples): from -1 at a window's start to 1 at its end."""
+        return (self.time[self.samples] / self.hop - 1 - np.arange(self.windows)[:, None]).clip(-1, 1)
+
+    @cached_property
+    def sample_weights(self) -> Values:
+        """(windows, samples): Hann windows, each with a sum of 1."""
+        return (1 + np.cos(np.pi * self.phase)) / (2 * self.half)
+
+    @cached_property
+    def step_weights(self) -> Values:
+        """(windows, steps): the same, as a second difference over one stride spreads them."""
+        distance = np.abs(np.arange(len(self.time)) - self.samples[:, None]) / self.stride
+        return self.sample_weights @ (1 - distance).clip(min=0) / self.stride
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Arrays start (pieces, steps). Only a floating base has an attitude and an angular velocity."""
+
+    grid: Grid
+    position: Values
+    attitude: Values | None  # quaternions
+    angular_velocity: Values | None  # in the base's frame
+    time: Values  # on a clock on which the pieces follow each other
+    command_time: Values  # (commands + 1,), on that clock
+    command: Values  # (commands, motors)
+    delay: Values | None  # (pieces,), where a firmware timed it
+    valid: NDArray[np.bool_]  # (pieces, windows): those that the recording covers
+    episode: NDArray[np.intp]  # (pieces,)
+    start: Values  # (pieces,): the time of each one's first window, on its episode's clock
+
+    @property
+    def seconds(self) -> float:
+        return float(self.valid.sum() * self.grid.hop)
+
+    @cached_property
+    def velocity(self) -> Values:
+        """Into each step, as MuJoCo's Euler integrator has it."""
+        return np.diff(self.position, axis=1, prepend=self.position[:, :1]) / self.grid.timestep
+
+    @cached_property
+    def piece(self) -> NDArray[np.intp]:
+        """Of each valid window."""
+        return np.nonzero(self.valid)[0]
+
+    def mean_of_steps(self, values: Values) -> Values:
+        """(pieces, steps, width) to (valid windows, width)."""
+        return (self.grid.step_weights @ values)[self.valid]
+
+    def mean_of_samples(self, values: Values, weights: Values | None = None) -> Values:
+        """(pieces, samples, ...) to (valid windows, ...)."""
+        weights = self.grid.sample_weights if weights is None else weights
+        means = (weights @ values.reshape(*values.shape[:2], -1))[self.valid]
+        return means.reshape(len(means), *values.shape[2:])
+
+    def commands(self, delay: float) -> Values:
+        """The mean command in force during each step. `delay` counts only where none was timed."""
+        late = delay if self.delay is None else self.delay[:, None]
+        edges = np.concatenate([self.time, self.time[:, -1:] + self.grid.timestep], axis=1) - late
+        sums = np.cumsum(self.command * np.diff(self.command_time)[:, None], axis=0)
+        at_edges = [np.interp(edges, self.command_time, np.r_[0, column]) for column in sums.T]
+        return np.diff(np.stack(at_edges, axis=-1), axis=1) / self.grid.timestep
+
+    def without(self, episode: Sequence[int], first: Values, last: Values) -> "Trajectory":
+        """Less the windows whose middle lies between `first` and `last` of that episode."""
+        middle = (self.start[:, None] + self.grid.hop * (1 + np.arange(self.grid.windows)))[..., None]
+        inside = (self.episode[:, None, None] == episode) & (first <= middle) & (middle <= last)
+        return replace(self, valid=self.valid & ~inside.any(-1))
+
+    def rewired(self, encoders: Values, motors: Values) -> "Trajectory":
+        """With its joints' and its motors' columns multiplied by these matrices."""
+        return replace(self, position=self.position @ encoders, command=self.command @ motors)
+
+
+def resample(model: Model, episodes: Sequence[RecordedEpisode], seconds: float) -> Trajectory | None:
+    """Evenly spread pieces of the episodes, up to `seconds` in all. None if no window fits in them."""
+    episodes = list(episodes)
+    periods = [float(np.median(np.diff(each.device_time))) for each in episodes if each.steps]
+    if not periods:
+        return None
+    grid, timed = Grid.of(model, max(periods)), timed_delay(episodes)
+    # Until the first command has arrived, nothing says what drives the motors.
+    unknown = (longest_delay(model) if timed is None else timed) + grid.stride * grid.timestep
+    places = [
+        (index, rows, start)
+        for index, episode in enumerate(episodes)
+        for rows in unbroken_stretches(episode)
+        for start in np.arange(
+            episode.device_time[rows.start] + unknown,
+            episode.device_time[rows.stop - 1] - 2 * grid.hop,
+            grid.windows * grid.hop,
+        )
+    ]
+    if not places:
+        return None
+    places = spread_evenly(places, max(1, round(seconds / PIECE)))
+    imu = BaseImu(model) if model.floating else None
+    pieces = [_Piece(episodes[index], rows, start, grid, unknown, imu) for index, rows, start in places]
+    offsets = np.cumsum([0.0, *(np.ptp(each.command_time) for each in pieces[:-1])])
+    offsets -= [each.command_time[0] for each in pieces]
+    command_time = [each.command_time[:-1] + offset for each, offset in zip(pieces, offsets, strict=True)]
+    return Trajectory(
+        grid=grid,
+        position=np.array([each.position for each in pieces]),
+        attitude=np.array([each.attitude for each in pieces]) if imu else None,
+        angular_velocity=np.array([each.angular_velocity for each in pieces]) if imu else None,
+        time=grid.time + offsets[:, None],
+        command_time=np.concatenate([*command_time, pieces[-1].command_time[-1:] + offsets[-1]]),
+        command=np.concatenate([each.command for each in pieces]),
+        delay=None if timed is None else np.nan_to_num([each.delay for each in pieces], nan=timed),
+        valid=np.array([each.valid for each in pieces]),
+        episode=np.array([index for index, _, _ in places]),
+        start=np.array([start for _, _, start in places]),
+    )
+
+
+class _Piece:
+    """Times count from `start`. Past the ends of its stretch, a piece holds still."""
+
+    def __init__(
+        self,
+        episode: RecordedEpisode,
+        rows: slice,
+        start: float,
+        grid: Grid,
+        delay: float,
+        imu: BaseImu | None,
+    ) -> None:
+        first, last = episode.device_time[rows].searchsorted(start + grid.time[[0, -1]] + [-delay, grid.hop])
+        rows = slice(rows.start + max(first - 1, 0), min(rows.start + last + 1, rows.stop))
+        time = episode.device_time[rows] - start
+        asked = grid.time.clip(time[0], time[-1])
+        self.position = CubicSpline(time, episode.sensors["joint_pos"][rows])(asked)
+        if imu:
+            attitude = imu.attitude(episode.sensors[imu.orientation][rows])
+            self.attitude = Slerp(time, attitude)(asked).as_quat(scalar_first=True)
+            rates = imu.angular_velocity(episode.sensors[imu.gyro][rows])
+            self.angular_velocity = CubicSpline(time, rates)(asked)
+        self.command = episode.command[rows.start : rows.stop - 1].astype(float)
+        self.command_time = time.copy()
+        self.command_time[0] = min(time[0], grid.time[0] - delay)
+        self.command_time[-1] = max(time[-1], grid.time[-1] + grid.timestep)
+        timed = episode.delay[rows][np.isfinite(episode.delay[rows])]
+        self.delay = float(np.median(timed)) if len(timed) else np.nan
+        self.valid = (np.arange(grid.windows) + 2) * grid.hop <= time[-1]

@@ -1,0 +1,132 @@
+"""The one fitting core: Gauss-Newton under a prior and bounds, and what its last linearisation says."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hil.stats import Values
+from hil.sysid.parameters import ParameterSet
+
+FREEDOM = 4.0  # of Student's t, by which a window that the model cannot follow counts for little
+FEWEST_WINDOWS = 4
+PARTS = 8  # a recording with fewer episodes has them cut, to give as many estimates
+_MOST_STEPS = 8
+_SETTLED = 0.2  # the last step, in units of `ParameterSet.scale`
+
+
+@dataclass(frozen=True)
+class Information:
+    """What some windows say: the log-likelihood of values x is `vector` x - x `matrix` x / 2."""
+
+    matrix: Values
+    vector: Values
+
+    def __sub__(self, other: "Information") -> "Information":
+        return Information(self.matrix - other.matrix, self.vector - other.vector)
+
+    def score(self, values: Values) -> Values:
+        """The gradient of the log-likelihood."""
+        return self.vector - self.matrix @ values
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A parameter with a `std` of 0 is held at its `mean`."""
+
+    mean: Values
+    std: Values
+    heavy_tailed: NDArray[np.bool_] | bool = False  # Cauchy, so that a few may be far out and the rest near
+    correlation: Values | None = None
+
+    def precision(self, values: Values) -> Values:
+        """About these values, with zeros for those that are held."""
+        inverse = np.divide(1, self.std, out=np.zeros_like(self.std), where=self.std > 0)
+        tails = np.sqrt(2 / (1 + np.square((values - self.mean) * inverse)))
+        inverse = inverse * np.where(self.heavy_tailed, tails, 1)
+        if self.correlation is None:
+            return np.diag(inverse**2)
+        return np.linalg.inv(self.correlation) * np.outer(inverse, inverse)
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """A residual and its Jacobian at some values, in standard deviations. Arrays start (windows, ...)."""
+
+    values: Values
+    residual: Values  # (windows, rows)
+    jacobian: Values  # (windows, rows, parameters)
+    episode: NDArray[np.intp]
+    group: NDArray[np.intp]  # rising; windows of one group overlap, and so share their errors
+
+    @cached_property
+    def overdispersion(self) -> float:
+        """The factor by which the groups' scores scatter more than independent errors would make them."""
+        firsts = np.flatnonzero(np.diff(self.group, prepend=-1))
+        scores = np.add.reduceat(np.vecmat(self.residual, self.jacobian), firsts)
+        information = np.einsum("wrp,wrp->p", self.jacobian, self.jacobian)
+        seen = information > 0
+        return max(1.0, float(np.median(scores.var(0)[seen] * len(scores) / information[seen]))) if seen.any() else 1.0
+
+    def information(self, windows: NDArray[np.bool_] | slice = slice(None)) -> Information:
+        jacobian = self.jacobian[windows].reshape(-1, len(self.values))
+        matrix = jacobian.T @ jacobian / self.overdispersion
+        score = -self.residual[windows].ravel() @ jacobian / self.overdispersion
+        return Information(matrix, score + matrix @ self.values)
+
+    def parts(self) -> list[NDArray[np.bool_]]:
+        """Each part's windows. A part is an episode, or a stretch of one if they are few, or several if many."""
+        episode = np.unique(self.episode, return_inverse=True)[1]
+        count = episode.max() + 1
+        episode = episode * min(count, 2 * PARTS) // count
+        parts = []
+        for index in range(episode.max() + 1):
+            windows = np.flatnonzero(episode == index)
+            cuts = max(1, min(-(-PARTS // count), len(windows) // FEWEST_WINDOWS))
+            parts += [np.isin(np.arange(len(episode)), each) for each in np.array_split(windows, cuts)]
+        return parts
+
+
+def gauss_newton(
+    parameters: ParameterSet,
+    prior: Prior,
+    start: Values,
+    linearise: Callable[[Values], Linearisation],
+    *,
+    thorough: bool = False,
+    shorten: Callable[[Linearisation, Values], Values] = lambda linear, step: step,
+) -> tuple[Values, Linearisation]:
+    """The likeliest values. A `thorough` fit goes on until they hardly change.
+
+    `shorten` gives the part of a step to take, for a residual that is too rough to be trusted that far.
+    """
+    values = start.clip(parameters.least, parameters.most)
+    most_steps, settled = (2 * _MOST_STEPS, _SETTLED / 5) if thorough else (_MOST_STEPS, _SETTLED)
+    for done in range(most_steps):
+        linear = linearise(values)
+        step = _bounded_step(parameters, linear.information(), prior, values)
+        step = shorten(linear, step / max(1.0, np.abs(step / parameters.scale).max() / 2))
+        values = values + step
+        if done and np.abs(step / parameters.scale).max() < settled:
+            break
+    return values, linear
+
+
+def _bounded_step(parameters: ParameterSet, information: Information, prior: Prior, values: Values) -> Values:
+    """A parameter that would pass its bound is held there, and the rest are solved for again."""
+    precision, scale = prior.precision(values), parameters.scale
+    matrix = (information.matrix + precision) * np.outer(scale, scale)
+    gradient = (information.score(values) + precision @ (prior.mean - values)) * scale
+    least, most = (parameters.least - values) / scale, (parameters.most - values) / scale
+    step = np.zeros(len(values))
+    free = (prior.std > 0) & ~((least >= 0) & (gradient < 0))
+    while free.any():
+        pull = gradient[free] - matrix[np.ix_(free, ~free)] @ step[~free]
+        step[free] = np.linalg.solve(matrix[np.ix_(free, free)], pull)
+        outside = free & ((step < least) | (step > most))
+        step, free = step.clip(least, most), free & ~outside
+        if not outside.any():
+            break
+    return step * scale
