@@ -24,6 +24,7 @@ class ServoPreset:
     damping: float  # N m s/rad
     load_friction: float = 0.0
     rate_limit: float | None = None  # rad/s
+    acceleration_limit: float | None = None  # rad/s2
 
     def actuator(self, p_gain: float, supply: float) -> dict[str, Any]:
         """The keys of its entry under [actuators]."""
@@ -36,6 +37,7 @@ class ServoPreset:
             "no_load_speed": supply * self.largest_duty / self.torque_constant,
             "load_friction": self.load_friction,
             "rate_limit": self.rate_limit,
+            "acceleration_limit": self.acceleration_limit,
         }
 
     def joint(self) -> dict[str, float]:
@@ -60,6 +62,7 @@ PRESETS = {
         friction=0.0524,
         damping=0.0591,
         rate_limit=5.29,
+        acceleration_limit=254 * 100 * math.tau / 4096,  # as lerobot sets it: 254, of 100 steps/s2
     ),
     "xl330": ServoPreset(
         torque_constant=0.366,

@@ -97,6 +97,7 @@ class Actuator(Schema):
     max_temperature: float | None = None  # deg C
     load_friction: Share = 0.0  # a servo's added dry friction, as a share of its motor's torque
     rate_limit: Positive | None = None  # rad/s at which a servo moves its own target
+    acceleration_limit: Positive | None = None  # rad/s2, likewise
     # How the motor departs from what it is asked. Only simulations read these.
     strength: Positive = 1.0  # delivered over asked torque
     kp_factor: Positive = 1.0  # its true gains over those above
@@ -118,8 +119,8 @@ class Actuator(Schema):
             raise ValueError("backlash is simulated only on a position actuator. Remove it.")
         if self.kind == "servo" and not (self.mode == "position" and self.no_load_speed):
             raise ValueError('a servo needs mode = "position" and a no_load_speed. Add them, or a preset.')
-        if self.kind == "drive" and (self.load_friction or self.rate_limit):
-            raise ValueError('only a servo has load_friction or a rate_limit. Set kind = "servo".')
+        if self.kind == "drive" and (self.load_friction or self.rate_limit or self.acceleration_limit):
+            raise ValueError('only a servo has load_friction, or a limit on its target. Set kind = "servo".')
         if self.continuous_torque and self.continuous_torque > self.torque_limit:
             raise ValueError("continuous_torque is above torque_limit, and would do nothing. Lower it.")
         return self

@@ -12,6 +12,7 @@ from typing import Any
 from firmware_bridge.spec import RobotSpec
 
 Array = Any  # a torch tensor or a numpy array
+_UNLIMITED = 1e12
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Motors:
     strength: Array
     load_friction: Array  # dry friction, as a share of the motor's torque
     rate_limit: Array  # rad/s of a servo's inner target
+    acceleration_limit: Array
 
 
 def motors_of(robot: RobotSpec, values: Mapping[str, Array], array: Callable[[list[float]], Array]) -> Motors:
@@ -41,6 +43,7 @@ def motors_of(robot: RobotSpec, values: Mapping[str, Array], array: Callable[[li
     limit = array([each.torque_limit for each in actuators])
     kp = array([each.kp * each.kp_factor for each in actuators]) * values["kp"]
     no_load_speed = array([each.no_load_speed or math.inf for each in actuators]) * values["motor_speed"]
+    acceleration_limit = array([each.acceleration_limit or _UNLIMITED for each in actuators])
     return Motors(
         kp=kp,
         kd=array([each.kd * each.kd_factor for each in actuators]) * values["kd"],
@@ -51,14 +54,22 @@ def motors_of(robot: RobotSpec, values: Mapping[str, Array], array: Callable[[li
         dead_zone=kp * values["backlash"] / 2,
         strength=array([each.strength for each in actuators]) * values["motor_strength"],
         load_friction=values["load_friction"] * is_servo,
-        rate_limit=array([each.rate_limit or math.inf for each in actuators]) * values["rate_limit"],
+        rate_limit=array([each.rate_limit or _UNLIMITED for each in actuators]) * values["rate_limit"],
+        acceleration_limit=acceleration_limit * values["acceleration_limit"],
     )
 
 
-def inner_target(motors: Motors, previous: Array, command: Array, seconds: float | Array) -> Array:
-    """The target that a servo's own loop follows, `seconds` after it was at `previous`."""
-    reach = motors.rate_limit * seconds
-    return command.clip(previous - reach, previous + reach)
+def has_inner_target(robot: RobotSpec) -> bool:
+    return any(each.rate_limit or each.acceleration_limit for each in robot.actuators.values())
+
+
+def inner_target(motors: Motors, target: Array, speed: Array, command: Array, timestep: float) -> tuple[Array, Array]:
+    """The target that a servo's own loop follows, and its speed, one step on. It brakes in time to arrive."""
+    away = command - target
+    fastest = ((2 * motors.acceleration_limit * abs(away)) ** 0.5).clip(max=motors.rate_limit)
+    change = motors.acceleration_limit * timestep
+    speed = (away / timestep).clip(-fastest, fastest).clip(speed - change, speed + change)
+    return target + speed * timestep, speed
 
 
 def drive_torque(motors: Motors, command: Array, position: Array, velocity: Array) -> Array:

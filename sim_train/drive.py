@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from sim_train.actuator import drive_torque, inner_target
+from sim_train.actuator import drive_torque, has_inner_target, inner_target
 from sim_train.plant import Plant
 
 
@@ -16,7 +16,7 @@ class Drive:
         self._plant, robot = plant, plant.scene.robot
         self._substeps = plant.scene.substeps
         motors = [robot.actuators[name] for name in robot.actuated]
-        self._has_rate_limit = any(motor.rate_limit for motor in motors)
+        self._has_inner_target = has_inner_target(robot)
         self._by_position = torch.tensor([motor.mode == "position" for motor in motors])
         self._rows = torch.arange(plant.count)
         longest = robot.uncertainty.delay[1]
@@ -26,7 +26,7 @@ class Drive:
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
         self.hold = torch.zeros(plant.count, len(motors))  # the command while the gains ramp
-        self.inner_target, self._zero = torch.zeros(2, plant.count, len(motors))
+        self._target, self._target_speed, self._zero = torch.zeros(3, plant.count, len(motors))
 
     def reset(self, chosen: Tensor) -> None:
         """Arm the chosen robots where they stand."""
@@ -35,7 +35,8 @@ class Drive:
         pose = (plant.driven(plant.position) + self._zero) * self._by_position
         self.hold.copy_(torch.where(chosen[:, None], pose, self.hold))
         self._sent.copy_(torch.where(chosen[:, None], self.hold, self._sent))
-        self.inner_target.copy_(torch.where(chosen[:, None], self.hold, self.inner_target))
+        self._target.copy_(torch.where(chosen[:, None], self.hold, self._target))
+        self._target_speed.masked_fill_(chosen[:, None], 0.0)
         late = torch.round(parameters["delay"].T / plant.timestep).long()
         self._age.copy_(-((torch.arange(self._substeps)[:, None] - late) // self._substeps))
 
@@ -49,9 +50,16 @@ class Drive:
     def torque(self, command: Tensor) -> Tensor:
         """What the PD loop asks for in the next physics step, with `command` in force."""
         plant = self._plant
-        if self._has_rate_limit:
-            command = self.inner_target.copy_(
-                inner_target(plant.motors, self.inner_target, command, plant.timestep)
-            )
         position = plant.driven(plant.position) + self._zero
-        return drive_torque(plant.motors, command, position, plant.driven(plant.velocity))
+        return drive_torque(plant.motors, self.follow(command), position, plant.driven(plant.velocity))
+
+    def follow(self, command: Tensor, at_once: bool = False) -> Tensor:
+        """Move the servos' inner targets one physics step towards `command`, and give them."""
+        if at_once:
+            self._target.copy_(command)
+        if not self._has_inner_target:
+            return command
+        plant = self._plant
+        target, speed = inner_target(plant.motors, self._target, self._target_speed, command, plant.timestep)
+        self._target_speed.copy_(speed)
+        return self._target.copy_(target)

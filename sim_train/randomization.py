@@ -48,6 +48,7 @@ QUANTITIES = {
     "backlash": Quantity("motor", "travel", 0.005, 0.02),
     "load_friction": Quantity("motor", "SI", 0.03, 0.2),
     "rate_limit": Quantity("motor", "factor", 0.08, 0.35),
+    "acceleration_limit": Quantity("motor", "factor", 0.08, 0.35),
     "armature": Quantity("joint", "inertia", 0.1, 1.0),
     "inertia": Quantity("body", "factor", 0.05, 0.3),
     "centre": Quantity("body", "factor", 0.0, 0.1),  # of mass, along the line from the body's joint
@@ -81,6 +82,7 @@ class Parameters:
             "backlash": torch.tensor([each.backlash for each in motors]).repeat(count, 1),
             "load_friction": torch.tensor([each.load_friction for each in motors]).repeat(count, 1),
             "rate_limit": torch.ones(count, len(motors)),
+            "acceleration_limit": torch.ones(count, len(motors)),
         }
         self._centres = {name: sum(rows[0]) / 2 for name, rows in table.items()}
         self._per_kilogram = torch.zeros(model.mj.nbody - 1)

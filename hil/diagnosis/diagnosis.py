@@ -15,6 +15,7 @@ from hil.diagnosis.isolation import FaultIsolation
 from hil.diagnosis.link import Timing
 from hil.diagnosis.sensors import check_sensors
 from hil.diagnosis.zeros import check_zeros, repeats, together, unless_refuted
+from hil.stats import Values
 from hil.sysid.imu import can_be_fitted
 from hil.sysid.inverse_dynamics.fit import fit, trajectory_of
 from hil.sysid.inverse_dynamics.joint_forces import position_noise
@@ -34,6 +35,7 @@ class Healthy:
     is_approved_run: bool = False
     gauges: Sequence[Gauge] = ()  # the approved run's
     mistakes: Sequence[Cause] = ()
+    opening: Values | None = None  # how its episodes began
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def diagnose(
     isolation = (
         FaultIsolation(fit(parameters, trajectory, reference.prior(parameters)), reference) if trajectory else None
     )
-    miswired, episodes, isolation = _check_wiring(parameters, sensors.episodes, isolation)
+    miswired, episodes, isolation = _check_wiring(parameters, sensors.episodes, isolation, healthy)
     if miswired:  # each joint's noise is its own
         sensors = replace(sensors, gauges=check_sensors(model.scene.robot, episodes, counters, idle).gauges)
 
@@ -128,17 +130,17 @@ def approved_run(
         each.name: sampled.scatter[each.name] for each in gauges if sampled and each.name in sampled.scatter
     }
     reference = replace(reference, scatter={**reference.scatter, **errors})
-    return Healthy(reference, "the approved run", True, gauges, sensors.mistakes)
+    return Healthy(reference, "the approved run", True, gauges, sensors.mistakes, wiring.opening_of(episodes))
 
 
 def _check_wiring(
-    parameters: ParameterSet, episodes: Sequence[RecordedEpisode], isolation: FaultIsolation | None
+    parameters: ParameterSet, episodes: Sequence[RecordedEpisode], isolation: FaultIsolation | None, healthy: Healthy
 ) -> tuple[list[Cause], Sequence[RecordedEpisode], FaultIsolation | None]:
     """A sound fit shows sound wiring, so mistakes are looked for only where the fit found something."""
     causes: list[Cause] = []
-    while len(causes) < _MOST_MISTAKES and (isolation is None or isolation.excess):
+    while len(causes) < _MOST_MISTAKES and (isolation is None or isolation.fits_worse):
         found = (
-            wiring.by_motion(isolation, episodes) if isolation else wiring.by_start_pose(parameters, episodes)
+            wiring.by_motion(isolation, episodes, healthy.opening) if isolation else wiring.by_start_pose(parameters, episodes)
         )
         if not found:
             break

@@ -16,6 +16,7 @@ _NOUNS = {
     "motor_speed": "no-load speed",
     "load_friction": "friction under load",
     "rate_limit": "rate limit",
+    "acceleration_limit": "acceleration limit",
     "centre_x": "centre of mass along x",
     "centre_y": "centre of mass along y",
     "centre_z": "centre of mass along z",
@@ -108,7 +109,18 @@ class Dynamics:
         )
         if kind != "motor_lag":
             values = values / base if is_factor(kind) else values - base
-        return values.tolist()
+        return (values / self._force_scale(hypothesis) if from_centre else values).tolist()
+
+    def _force_scale(self, hypothesis: Hypothesis) -> float:
+        """Motion shows only ratios of forces. A change of friction is given in its motor's commanded N m."""
+        parameters = self.isolation.fit.parameters
+        driven = parameters.model.scene.robot.actuated
+        columns = [driven.index(name) for name in driven if hypothesis.part in (name, None)]
+        if hypothesis.kind != "friction" or not columns:
+            return 1.0
+        approved, nominal = (parameters.named(each) for each in (self.isolation.reference.centre, parameters.nominal))
+        gains = [approved[kind] / nominal[kind] for kind in ("motor_strength", "kp")]
+        return float(np.prod(gains, axis=0)[columns].mean())
 
     def _slides(self, hypothesis: Hypothesis) -> bool:
         return hypothesis.part in self.isolation.fit.parameters.model.sliding_joints

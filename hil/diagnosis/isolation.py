@@ -26,6 +26,9 @@ from hil.sysid.model_error import (
 
 MOST_FAULTS = 3
 _UNNAMED = 0.1  # the share of false alarms, and of belief, that a quantity with no fault's name gets
+_BORROWED = 8.0  # degrees of freedom
+_WORSE = 2.0  # times a healthy residual
+_NEAR_TIE = 0.1  # a share of the odds
 _UNSEEN = 0.1  # a large fault's square over its estimate's variance, below which the motion says nothing of it
 _LESS_IS_HARMLESS = ("delay", "motor_lag", "backlash")
 
@@ -102,6 +105,11 @@ class FaultIsolation:
             [*sizes, *(each.residual / each.threshold for each in self.misfits if each.is_fault)], default=0
         )
 
+    @property
+    def fits_worse(self) -> bool:
+        """Whether anything stands out, or a residual has grown, even if that may be chance."""
+        return bool(self.excess) or any(each.residual > _WORSE * each.healthy for each in self.misfits)
+
     def _residual_kinds(self) -> list[str]:
         return [RESIDUAL] * len(residual_names(self._parameters))
 
@@ -114,7 +122,7 @@ class FaultIsolation:
             [Estimates.of(parameters, each, reference.centre, covariance) for each in self._information]
         )
         scatter = [reference.scatter.get(each.name, Scatter()) for each in self._hypotheses]
-        error, freedom = standard_error(mean.spread, mean.parts, mean.resolution, scatter)
+        error, freedom = standard_error(mean.spread, mean.parts, mean.resolution, scatter, borrow=reference.by_parts)
         # No friction is less than none, whatever the fit's own error.
         lowest = [
             (parameters.least - reference.centre + reference.bias)[[*each.places]].max()
@@ -132,7 +140,8 @@ class FaultIsolation:
         odds = (
             mean.weight * size * (2 * mean.size - size) * resolved / (1 + resolved) - np.log1p(resolved)
         ) / 2
-        odds -= np.log(directions.sum(1).clip(max=2))  # of two that fit alike, one joint is likelier than all
+        # The model's error grows with a fault, so a near tie goes to a known fault, and to one joint.
+        odds *= [1 - _NEAR_TIE * (each.kind not in FAULT_OF or len(each.places) > 1) for each in self._hypotheses]
         columns = np.array([size, reach, threshold, detectable, odds + np.log(rates)]).T.tolist()
         return [FaultEstimate(each, *row) for each, row in zip(self._hypotheses, columns, strict=True)]
 
@@ -166,14 +175,20 @@ def false_alarm_rates(kinds: Sequence[str]) -> Values:
 
 
 def standard_error(
-    spread: Values, parts: Values, resolution: Values, reference: Sequence[Scatter]
+    spread: Values, parts: Values, resolution: Values, reference: Sequence[Scatter], *, borrow: bool = False
 ) -> tuple[Values, Values]:
     """Of a mean of so many `parts` against the reference's, and its degrees of freedom, as in a t test.
 
     Where the motion resolves less than the reference's did, the reference's scatter grows in proportion.
+    A few episodes say little of one estimate's scatter. So each may `borrow` from all the others the factor
+    by which scatter exceeds resolution, as a moderated t test does.
     """
     std, resolved, count = np.array([(each.std, each.resolution, each.parts) for each in reference]).T
-    std = std * np.maximum(1, resolution / resolved.clip(min=1e-30))
+    growth = np.maximum(1, resolution / resolved.clip(min=1e-30))
     own, theirs = (parts - 1).clip(min=0), (count - 1).clip(min=0)
-    variance = (own * spread**2 + theirs * std**2) / (own + theirs).clip(min=1e-30)
-    return np.sqrt(variance * (1 / parts + 1 / count.clip(min=1))), own + theirs
+    squares, freedom = own * spread**2 + theirs * np.square(std * growth), own + theirs
+    if borrow and (measured := freedom >= 1).any():
+        expected = np.square(resolved * growth)
+        factor = np.median(squares[measured] / (freedom * expected)[measured])
+        squares, freedom = squares + _BORROWED * max(1.0, factor) * expected, (freedom + _BORROWED) * (count > 0)
+    return np.sqrt(squares / freedom.clip(min=1e-30) * (1 / parts + 1 / count.clip(min=1))), freedom

@@ -19,6 +19,7 @@ from hil.sysid.parameters import ParameterSet
 _SUSPECTED, _FINALISTS = 3, 3  # joints whose mistakes are tried, and mistakes that are then fitted
 _SCREENED = 0.05  # of the motion that a fit takes
 _BETTER = np.log(2)  # in a fit's cost: as if one joint's unexplained variance had halved
+_OPENING = np.linspace(0, 2, 20)  # s
 _GROSS = 0.4  # rad or m from the start pose: more than any placing explains
 
 
@@ -30,8 +31,11 @@ class Rewiring:
     isolation: FaultIsolation | None = None
 
 
-def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> Rewiring | None:
-    """The one mistake whose undoing fits far better, or as well with no fault. For a fit that found one."""
+def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode], approved: Values | None) -> Rewiring | None:
+    """The one mistake whose undoing fits far better, or as well with no fault.
+
+    `approved` is the `opening_of` an approved run.
+    """
     parameters, reference = as_read.fit.parameters, as_read.reference
     robot = parameters.model.scene.robot
     sample = trajectory_of(parameters, episodes, _SCREENED) or as_read.fit.trajectory
@@ -61,12 +65,15 @@ def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> R
             found.append((fault, mended, gain))
     if not found:
         return None
-    # A robot and its mirror image move alike, so the start pose breaks a tie.
+
+    def unlikeness(fault: Fault) -> float:
+        undone = _undo(fault, episodes, robot)
+        return float(np.abs(_away(undone) if approved is None else opening_of(undone) - approved).sum())
+
+    # A robot and its mirror image move alike, so how its episodes began breaks a tie.
     best = max(gain for _, _, gain in found)
     tied = [each for each in found if each[2] > best - _BETTER]
-    fault, mended, _ = min(
-        tied, key=lambda each: (each[1].excess > 0, _away(_undo(each[0], episodes, robot)).sum())
-    )
+    fault, mended, _ = min(tied, key=lambda each: unlikeness(each[0]))
     worst = int(np.argmax(as_read.fit.unexplained.by_joint() / mended.fit.unexplained.by_joint()))
     evidence = (
         f"With this undone, the motion fits {'with no fault' if not mended.excess else 'far better'}: the "
@@ -74,6 +81,12 @@ def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> R
         f"{mended.fit.unexplained.by_joint()[worst]:.2g}."
     )
     return Rewiring(_cause(fault, evidence), mended.fit.parameters, _undo(fault, episodes, robot), mended)
+
+
+def opening_of(episodes: Sequence[RecordedEpisode]) -> Values:
+    """(times, joints): the mean position through the start of these episodes."""
+    rows = [each.device_time.searchsorted(each.device_time[0] + _OPENING).clip(max=each.steps) for each in episodes]
+    return np.mean([each.sensors["joint_pos"][at] for each, at in zip(episodes, rows, strict=True)], axis=0)
 
 
 def by_start_pose(parameters: ParameterSet, episodes: Sequence[RecordedEpisode]) -> Rewiring | None:

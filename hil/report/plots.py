@@ -7,12 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from hil.diagnosis.dynamics import Motion
+from dataclasses import dataclass
+from hil.data.windows import cut
+from hil.diagnosis.diagnosis import Diagnosis
+from hil.stats import Values
+from hil.sysid.inverse_dynamics.trajectory import window_of
+from hil.sysid.parameters import longest_delay
+from hil.sysid.simulation import replay_positions
 from hil.diagnosis.link import Timing
 from hil.verdict.vs_training import RankedStatistic
-from sim_train.pages import picture
+from sim_train.pages import MEASURED, SIMULATED, picture
 
-SIMULATED, MEASURED = "#9aa7b8", "#1b2430"
+
+_PLOTTED, _DOTS = 2.0, 150  # s of motion, and its readings that are drawn
 
 
 def plot(findings: Mapping[str, RankedStatistic], seconds: float) -> str:
@@ -28,24 +35,44 @@ def plot(findings: Mapping[str, RankedStatistic], seconds: float) -> str:
     return picture(draw)
 
 
-def plot_motion(motion: Motion, joint: int, colour: str) -> str:
-    """One joint's velocity, and by how much each replay misses it."""
+@dataclass(frozen=True)
+class Motion:
+    """The joints' positions early in one episode, (windows, ticks + 1, joints), as read and as replayed."""
+
+    time: Values  # (windows, ticks + 1)
+    measured: Values
+    healthy: Values
+    fitted: Values
+
+    @staticmethod
+    def of(diagnosis: Diagnosis) -> "Motion | None":
+        if not diagnosis.dynamics:
+            return None
+        fit, reference = diagnosis.dynamics.isolation.fit, diagnosis.dynamics.isolation.reference
+        model, episode = fit.parameters.model, diagnosis.episodes[fit.trajectory.episode[0]]
+        seconds = window_of(model)
+        windows = cut([episode], model.scene.robot, seconds, episode.steps, longest_delay=longest_delay(model))
+        if not windows:
+            return None
+        windows = windows.some(range(min(len(windows), round(_PLOTTED / seconds))))
+        robots = np.array([reference.centre - reference.bias, fit.values]).clip(fit.parameters.least)
+        time = episode.device_time[windows.tick, None] - episode.device_time[0] + windows.time[:, windows.lead :]
+        healthy, fitted = replay_positions(fit.parameters, robots, windows)
+        return Motion(time, windows.sensors["joint_pos"][:, windows.lead :], healthy, fitted)
+
+
+def plot_motion(motion: Motion, joint: int, unit: str, colour: str) -> str:
+    """One joint's position, and by how much each replay misses it."""
 
     def draw(figure: Figure) -> None:
         moving, missing = figure.subplots(1, 2)
-        # A gap after each window, since every replay starts afresh.
-        time, measured, nominal, fitted = (
-            np.pad(each, ((0, 0), (0, 1)), constant_values=np.nan).ravel()
-            for each in (
-                motion.time,
-                *(each[..., joint] for each in (motion.measured, motion.nominal, motion.fitted)),
-            )
-        )
-        for replayed, tone in ((nominal, SIMULATED), (fitted, colour)):
-            moving.plot(time, replayed, color=tone, linewidth=1.3)
-            missing.plot(time, measured - replayed, color=tone, linewidth=1.1)
-        moving.plot(time, measured, ".", color=MEASURED, markersize=2)
-        moving.set(xlabel="time (s)", ylabel=list(motion.joints.values())[joint])
+        time, measured = motion.time.T, motion.measured[..., joint].T
+        for replayed, tone in ((motion.healthy, SIMULATED), (motion.fitted, colour)):
+            moving.plot(time, replayed[..., joint].T, color=tone, linewidth=1.3)
+            missing.plot(time, measured - replayed[..., joint].T, color=tone, linewidth=1.1)
+        every = max(1, measured.size // _DOTS)
+        moving.plot(time[::every], measured[::every], ".", color=MEASURED, markersize=2)
+        moving.set(xlabel="time (s)", ylabel=unit)
         missing.set(xlabel="time (s)", ylabel="measured \N{MINUS SIGN} replayed")
 
     return picture(draw)

@@ -26,6 +26,7 @@ class Drives:
         self._by_position = np.array([each.mode == "position" for each in actuators])
         self._is_exact = self._is_drive.all() and np.all([self._kp_factor == 1, self._kd_factor == 1])
         self._target: Floats | None = None
+        self._target_speed = np.zeros(len(actuators))
 
     def reset(self) -> None:
         """A servo that is switched on starts its inner target where it stands."""
@@ -39,7 +40,8 @@ class Drives:
         motors = self._motors
         position, velocity = (sensors[name][self._columns] for name in ("joint_pos", "joint_vel"))
         previous = position if self._target is None else np.where(powered, self._target, position)
-        self._target = inner_target(motors, previous, commands["target"], self._timestep)
+        speed = 0 * position if self._target is None else self._target_speed * powered
+        self._target, self._target_speed = inner_target(motors, previous, speed, commands["target"], self._timestep)
         # At its limit the firmware shrinks the gains that it sends. Training's drives keep theirs.
         saturated = self._by_position & np.isclose(np.abs(commands["torque"]), motors.limit)
         kp = np.where(saturated & (commands["kp"] > 0), motors.kp, commands["kp"] * self._kp_factor)

@@ -12,8 +12,8 @@ from hil.sysid.parameters import ParameterSet
 
 FREEDOM = 4.0  # of Student's t, by which a window that the model cannot follow counts for little
 FEWEST_WINDOWS = 4
-PARTS = 8  # a recording with fewer episodes has them cut, to give as many estimates
-_MOST_STEPS = 8
+_FEWEST_EPISODES, _MOST_PARTS = 3, 16  # fewer are cut, to give twice as many estimates, and more are grouped
+_MOST_STEPS, _LOOSE_STEPS = 8, 2
 _SETTLED = 0.2  # the last step, in units of `ParameterSet.scale`
 
 
@@ -80,11 +80,11 @@ class Linearisation:
         """Each part's windows. A part is an episode, or a stretch of one if they are few, or several if many."""
         episode = np.unique(self.episode, return_inverse=True)[1]
         count = episode.max() + 1
-        episode = episode * min(count, 2 * PARTS) // count
-        parts = []
+        episode = episode * min(count, _MOST_PARTS) // count
+        parts, wanted = [], 2 * _FEWEST_EPISODES // count if count < _FEWEST_EPISODES else 1
         for index in range(episode.max() + 1):
             windows = np.flatnonzero(episode == index)
-            cuts = max(1, min(-(-PARTS // count), len(windows) // FEWEST_WINDOWS))
+            cuts = max(1, min(wanted, len(windows) // FEWEST_WINDOWS))
             parts += [np.isin(np.arange(len(episode)), each) for each in np.array_split(windows, cuts)]
         return parts
 
@@ -104,12 +104,15 @@ def gauss_newton(
     """
     values = start.clip(parameters.least, parameters.most)
     most_steps, settled = (2 * _MOST_STEPS, _SETTLED / 5) if thorough else (_MOST_STEPS, _SETTLED)
+    loose = Prior(prior.mean, np.where(prior.heavy_tailed, parameters.scale, prior.std))
     for done in range(most_steps):
         linear = linearise(values)
-        step = _bounded_step(parameters, linear.information(), prior, values)
+        # Until a large fault is fitted it passes for noise, so its tail would never be reached.
+        early = np.any(prior.heavy_tailed) and done < _LOOSE_STEPS
+        step = _bounded_step(parameters, linear.information(), loose if early else prior, values)
         step = shorten(linear, step / max(1.0, np.abs(step / parameters.scale).max() / 2))
         values = values + step
-        if done and np.abs(step / parameters.scale).max() < settled:
+        if done and not early and np.abs(step / parameters.scale).max() < settled:
             break
     return values, linear
 

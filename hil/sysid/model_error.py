@@ -117,7 +117,7 @@ class Reference:
     def prior(self, parameters: ParameterSet) -> Prior:
         """For fitting a robot that may have a fault or two."""
         may_fail = np.array([each.kind in FAULT_OF for each in parameters.all])
-        return Prior(self.centre, np.maximum(self.reach, self.smallest) / 3**0.5, may_fail)
+        return Prior(self.centre - self.bias * self.by_parts, np.maximum(self.reach, self.smallest) / 3**0.5, may_fail)
 
 
 def healthy_ranges(parameters: ParameterSet) -> Reference:
@@ -143,11 +143,13 @@ def of_approved(fit: Fit) -> Reference:
         places = parameters.places[kind]
         smallest[places] = np.maximum(smallest[places], _RELATIVE_CHANGE * fit.values[places])
     slack = np.diag(smallest**2 / 3)
+    centre, covariance = _posterior(parameters, fit.linear.information())
     return replace(
         healthy_ranges(parameters),
-        centre=fit.values,
+        centre=centre,
+        bias=centre - fit.values,
         reach=np.zeros(len(parameters)),
-        covariance=slack + _posterior(parameters, fit.linear.information())[1],
+        covariance=slack + covariance,
         smallest=smallest,
         scatter=_scatter_of_parts(fit, slack),
         by_parts=True,
@@ -158,7 +160,8 @@ def measure_for_file(fit: Fit) -> dict[str, Scatter]:
     """What a fitted robot file keeps of this fit of its own recordings, which had a `broad_prior`."""
     parameters = fit.parameters
     scatter = _scatter_of_parts(fit, healthy_ranges(parameters).covariance)
-    for parameter, centre in zip(parameters.all, (fit.values - parameters.nominal).tolist(), strict=True):
+    shift = _posterior(parameters, fit.linear.information())[0] - parameters.nominal
+    for parameter, centre in zip(parameters.all, shift.tolist(), strict=True):
         scatter[parameter.name] = scatter.get(parameter.name, Scatter()).model_copy(update={"centre": centre})
     return scatter
 
@@ -231,7 +234,7 @@ def _scatter_of_parts(fit: Fit, slack: Values) -> dict[str, Scatter]:
     estimates = []
     for windows in parts:
         own = fit.linear.information(windows)
-        centre, covariance = _posterior(parameters, whole - own, fit.values)
+        centre, covariance = _posterior(parameters, whole - own)
         estimates.append(Estimates.of(parameters, own, centre, slack + covariance))
     mean = Estimates.mean(estimates)
     scatter = {
@@ -243,19 +246,15 @@ def _scatter_of_parts(fit: Fit, slack: Values) -> dict[str, Scatter]:
     return scatter | _residual_scatter(parameters, np.log([fit.unexplained.by_joint(each) for each in parts]))
 
 
-def _posterior(
-    parameters: ParameterSet, information: Information, about: Values | None = None
-) -> tuple[Values, Values]:
-    """The mean and the covariance under the `broad_prior`. What lies at a bound in `about` stays there."""
+def _posterior(parameters: ParameterSet, information: Information) -> tuple[Values, Values]:
+    """The mean and the covariance under the `broad_prior`, with no bounds.
+
+    A model that lacks something may well fit best past a bound, and will then do so on later runs too.
+    """
     prior = broad_prior(parameters)
-    about = prior.mean if about is None else about
-    std = prior.std * ((parameters.least < about) & (about < parameters.most) | (about is prior.mean))
-    covariance = np.linalg.inv(np.eye(len(std)) + information.matrix * np.outer(std, std)) * np.outer(
-        std, std
-    )
-    return about + covariance @ (
-        information.score(about) + prior.precision(about) @ (prior.mean - about)
-    ), covariance
+    scales = np.outer(prior.std, prior.std)
+    covariance = np.linalg.inv(np.eye(len(scales)) + information.matrix * scales) * scales
+    return prior.mean + covariance @ information.score(prior.mean), covariance
 
 
 def _residual_scatter(parameters: ParameterSet, logarithms: Values) -> dict[str, Scatter]:

@@ -151,6 +151,7 @@ def _has(model: Model, kind: str, column: int) -> bool:
             "motor_speed": motor.no_load_speed,
             "load_friction": motor.kind == "servo",
             "rate_limit": motor.rate_limit,
+            "acceleration_limit": motor.acceleration_limit,
         }
         return bool(needs.get(kind, True))
     return kind != "payload" or bool(mj.body_mass[model.loaded_body])

@@ -16,7 +16,7 @@ from hil.sysid.inverse_dynamics.rigid_body import Bodies
 from hil.sysid.parameters import ParameterSet
 from sim_train import actuator
 from sim_train.drive import Drive
-from sim_train.physics.model import Model, floor_pairs
+from sim_train.physics.model import Model, floor_pairs, free_inertias
 from sim_train.physics.mujoco_batch import MujocoBatch
 from sim_train.plant import Plant
 from sim_train.randomization import Parameters
@@ -32,16 +32,19 @@ class _ExactBodies(MujocoBatch):
     def __init__(self, model: Model, named: list[dict[str, Values]], softness: Values, count: int) -> None:
         super().__init__(model, count)
         expand, dofs = self.batch.expand, model.dof_index
+        driven = dofs[model.actuated]
+        bare = (free_inertias(model.mj, model.home) - model.mj.dof_armature)[driven]
         for index, each in enumerate(named):
             row = slice(index, None, len(named))
             bodies = Bodies.of(model, each)
             expand("body_mass")[row, 1:], expand("body_ipos")[row, 1:] = bodies.mass, bodies.centre
             expand("body_inertia")[row, 1:] = bodies.inertia
+            motors = actuator.motors_of(model.scene.robot, each, np.array)  # as `Model` steadies a file's
+            steady = model.least_inertia(motors.kp, motors.kd + motors.back_emf) - bare
+            each["armature"][model.actuated] = np.maximum(each["armature"][model.actuated], steady)
+            expand("dof_armature")[row, dofs] = each["armature"]
+            expand("dof_damping")[row, dofs] = each["damping"]
             expand("geom_solref")[row, :, 0] *= softness[index]
-            expand("dof_damping")[row, dofs], expand("dof_armature")[row, dofs] = (
-                each["damping"],
-                each["armature"],
-            )
         self.batch.set_const()
 
     def configure(self, chosen: Tensor, parameters: Parameters) -> None:
@@ -97,12 +100,11 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     drive = Drive(plant)
     drive.reset(plant.everyone)
     # Before the start, the measured motion says what the motors were doing.
-    target, driven = commands[0], (_by_step(each[..., model.actuated]) for each in (position, velocity))
+    drive.follow(commands[0], at_once=True)
+    driven = (_by_step(each[..., model.actuated]) for each in (position, velocity))
     for command, at, speed in zip(commands[:lead], *driven, strict=False):
-        target = actuator.inner_target(plant.motors, target, command, timestep)
-        asked = actuator.drive_torque(plant.motors, target, at, speed)
+        asked = actuator.drive_torque(plant.motors, drive.follow(command), at, speed)
         plant.torque.lerp_(actuator.motor_torque(plant.motors, asked, speed), plant.follow)
-    drive.inner_target.copy_(target)
 
     if model.sensors:
         plant.physics.batch.forward()

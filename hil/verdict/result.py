@@ -62,6 +62,12 @@ class Comparison:
         )
 
     @property
+    def has_baseline(self) -> bool:
+        """Whether the question was one of change since an approved run."""
+        dynamics = self.diagnosis and self.diagnosis.dynamics
+        return bool(self.changes or (dynamics and dynamics.since_approved))
+
+    @property
     def estimates(self) -> list[Estimate]:
         """Every measured or fitted quantity, whether or not it is a fault."""
         return self.diagnosis.estimates() if self.diagnosis else []

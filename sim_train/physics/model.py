@@ -10,6 +10,7 @@ from firmware_bridge.spec import RobotSpec, Sensor
 from sim_train.scene import Probe, Scene
 
 START_CLEARANCE = 0.01  # m under a floating robot at home, so that a start near home is not in the floor
+_STICKING = 0.999  # the impedance of a servo's friction. With MuJoCo's own, a gearbox that holds would creep
 _STABLE_SHARE = 1.1  # of a joint's speed, that its gains may undo in one step; past 2 it diverges
 
 _SITE_SENSORS = {
@@ -47,6 +48,8 @@ class Model:
             ):
                 if value is not None:
                     field[dof] = value
+        is_servo = [robot.actuators[name].kind == "servo" for name in robot.actuated]
+        mj.dof_solimp[self.dof_index[self.actuated][is_servo], :2] = _STICKING
         self.home = mj.qpos0.copy()
         self.home[self.qpos_index] = [joint.home for joint in robot.joints.values()]
         self._steady_stiff_motors()
@@ -70,14 +73,18 @@ class Model:
 
         Such a joint gets the armature that an implicit integrator would in effect add.
         """
-        robot, step, dofs = self.scene.robot, self.mj.opt.timestep, self.dof_index[self.actuated]
-        motors = [robot.actuators[name] for name in robot.actuated]
-        gains = np.array([each.kd * each.kd_factor + each.kp * each.kp_factor * step / 2 for each in motors])
-        gains += [
-            each.torque_limit / (each.no_load_speed or np.inf) * (each.kind == "servo") for each in motors
-        ]
-        lacking = gains * step / _STABLE_SHARE - free_inertias(self.mj, self.home)[dofs]
+        motors = [self.scene.robot.actuators[name] for name in self.scene.robot.actuated]
+        kp, kd = np.array([(each.kp * each.kp_factor, each.kd * each.kd_factor) for each in motors]).T
+        back_emf = np.array([each.torque_limit / (each.no_load_speed or np.inf) for each in motors])
+        kd = kd + back_emf * [each.kind == "servo" for each in motors]
+        dofs = self.dof_index[self.actuated]
+        lacking = self.least_inertia(kp, kd) - free_inertias(self.mj, self.home)[dofs]
         self.mj.dof_armature[dofs] += lacking.clip(min=0)
+
+    def least_inertia(self, kp: np.ndarray, kd: np.ndarray) -> np.ndarray:
+        """That a joint with these gains needs, to be steady at this physics step."""
+        step = self.mj.opt.timestep
+        return (kd + kp * step / 2) * step / _STABLE_SHARE
 
 
 def free_inertias(mj: mujoco.MjModel, qpos: np.ndarray) -> np.ndarray:

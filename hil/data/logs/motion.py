@@ -176,6 +176,6 @@ def _as_logged(robot: RobotSpec, log_map: LogMap, period: float, noise: Values, 
         else:
             own_kd = motor["kd"] * (motor["mode"] == "torque")
             motor |= {"mode": "torque", "kp": 0.0, "kd": own_kd, "backlash": 0.0}
-            motor |= {"kind": "drive", "load_friction": 0.0, "rate_limit": None}
+            motor |= {"kind": "drive", "load_friction": 0.0, "rate_limit": None, "acceleration_limit": None}
         motor["kd"] = motor["kd"] if mapped.kd is None else mapped.kd
     return parse(RobotSpec, values, "The log's robot")

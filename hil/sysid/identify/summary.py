@@ -30,6 +30,7 @@ _UNITS = {
     "backlash": "{length}",
     "motor_speed": "{length}/s",
     "rate_limit": "{length}/s",
+    "acceleration_limit": "{length}/s^2",
     "armature": "{inertia}",
     **dict.fromkeys(("centre", *CENTRES), "m"),
 }
@@ -167,6 +168,7 @@ def _in_si_units(parameters: ParameterSet, parameter: Parameter) -> tuple[float,
         "motor_strength": motor.strength,
         "motor_speed": motor.no_load_speed,
         "rate_limit": motor.rate_limit,
+        "acceleration_limit": motor.acceleration_limit,
     }
     return scales.get(kind) or 1.0, 0.0
 

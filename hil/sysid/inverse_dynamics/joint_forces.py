@@ -62,7 +62,7 @@ class Joints:
         motor = np.zeros_like(self._speed)
         motor[:, driven] = trajectory.mean_of_steps(torque)
         resistance = named["damping"] * self._speed + named["friction"] * self._mean_direction
-        stuck = named["friction"] * self._still
+        stuck = np.maximum(named["friction"], model.mj.dof_frictionloss[model.dof_index]) * self._still
         if motors.load_friction.any():
             loaded, direction = actuator.load_friction(motors, torque), self._direction[..., driven]
             motor[:, driven] -= trajectory.mean_of_steps(loaded * direction)
@@ -70,13 +70,14 @@ class Joints:
         return JointForces(motor, resistance, stuck)
 
     def _command(self, motors: actuator.Motors, delay: float) -> Values:
-        """After the delay and a servo's rate limit. Most parameters change neither."""
-        key = (delay, *motors.rate_limit.tolist())
+        """After the delay and a servo's own limits. Most parameters change neither."""
+        key = (delay, *motors.rate_limit.tolist(), *motors.acceleration_limit.tolist())
         if key not in self._commands:
             command, timestep = self._trajectory.commands(delay), self._trajectory.grid.timestep
-            for step in range(1, command.shape[1]) if np.isfinite(motors.rate_limit).any() else ():
-                command[:, step] = actuator.inner_target(
-                    motors, command[:, step - 1], command[:, step], timestep
-                )
-            self._commands = dict(list(self._commands.items())[-2:]) | {key: command}
+            if actuator.has_inner_target(self._model.scene.robot):
+                target, speed = command[:, 0], 0 * command[:, 0]
+                for step in range(command.shape[1]):
+                    target, speed = actuator.inner_target(motors, target, speed, command[:, step], timestep)
+                    command[:, step] = target
+            self._commands = dict(list(self._commands.items())[-3:]) | {key: command}
         return self._commands[key]
