@@ -1,8 +1,11 @@
 """Public logs of real robots as recordings, as they are and with a fault planted in them."""
 
+import random
+from itertools import combinations, pairwise, product
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -14,7 +17,6 @@ from hil.faults.catalogue import Fault
 from sim_train.robot_file import Robot, load_robot
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-GO2_SECONDS, GO2_PARTS = 23.49, 6
 FRICTION_SHARE = 0.025  # of a motor's limit, which is 0.25 N m on the pendubot
 
 
@@ -24,6 +26,7 @@ class Series:
 
     example: str
     files: str  # under DATA
+    cuts: int = 1  # runs that each log is cut into
 
 
 SERIES = {
@@ -31,10 +34,11 @@ SERIES = {
     "pendubot, SAC": Series("pendubot", "dfki-double-pendulum/sac_lqr_pendubot/run*.npz"),
     "pendubot, TVLQR": Series("pendubot", "dfki-pendubot-pushed/plain/run*.npz"),
     "so101": Series("so101", "sage-so101/*.npz"),
+    "so101, halved": Series("so101", "sage-so101/*.npz", 2),
     "xl330, P 400": Series("xl330", "bam-xl330-pendulum/kp400_*.npz"),
     "xl330, P 200": Series("xl330", "bam-xl330-pendulum/kp200_*.npz"),
     "xl330, P 100": Series("xl330", "bam-xl330-pendulum/kp100_*.npz"),
-    "go2": Series("go2", "iit-go2-in-air/real.npz"),
+    "go2": Series("go2", "iit-go2-in-air/real.npz", 6),
 }
 
 
@@ -42,7 +46,7 @@ class Logs:
     """Recordings are kept in `work`, and made only once."""
 
     def __init__(self, name: str, data: Path, work: Path) -> None:
-        series, self._work = SERIES[name], work / name.replace(", ", "-").replace(" ", "")
+        series, self.folder = SERIES[name], work / name.replace(", ", "-").replace(" ", "")
         self.fixed_base, folder = series.example == "go2", EXAMPLES / series.example
         if self.fixed_base:
             folder = work / "go2-robot"
@@ -52,22 +56,40 @@ class Logs:
         self.robot_file, self._map_file = folder / "robot.toml", folder / "map.toml"
         self.robot: Robot = load_robot(self.robot_file)
         self._map: LogMap = read_map(self._map_file, self.robot.spec)
-        files = sorted(data.glob(series.files))
-        edges = np.linspace(0, GO2_SECONDS, GO2_PARTS + 1).tolist()
-        spans = list(zip(edges, edges[1:], strict=False)) if self.fixed_base else [(0.0, 1e6)]
-        self._logs = [(file, span) for file in files for span in spans]
+        self._logs = []
+        for file in sorted(data.glob(series.files)):
+            edges = np.linspace(0, np.ptp(read_table(file).column(self._map.time)), series.cuts + 1)
+            self._logs += [(file, span) for span in pairwise(edges.tolist())]
+        self._is_halved = series.cuts == 2
 
     def __len__(self) -> int:
         return len(self._logs)
 
+    def halves(self) -> list[tuple[int, ...]]:
+        """Every choice of the logs that are new, in a shuffled order that is always the same.
+
+        Of a halved log, one half is on each side, as when a robot repeats its motions every night.
+        """
+        every = list(combinations(range(len(self)), len(self) // 2))
+        if self._is_halved:
+            every = list(product(*((first, first + 1) for first in range(0, len(self), 2))))
+        return random.Random(0).sample(every, len(every))
+
     def recording(self, index: int, fault: Fault | None = None, delay: float = 0.0) -> Path:
         """`delay` is the robot's own, which says what it was doing when each command arrived."""
-        (file, span), folder = self._logs[index], self._work / str(fault or "real").replace(":", "-") / str(index)
+        file, span = self._logs[index]
+        folder = self.folder / (f"{fault} {delay:.3g}" if fault else "real").replace(":", "-") / str(index)
         if not (path := folder / f"{file.stem}.mcap").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            if fault:
-                np.savez(planted := folder / f"{file.stem}.npz", **self._planted(file, fault, delay))
-            import_logs([planted if fault else file], self.robot, self._map_file, folder, time_range=span)
+            with TemporaryDirectory(dir=folder) as scratch:  # two workers may want the same one
+                if fault:
+                    np.savez(
+                        planted := Path(scratch, f"{file.stem}.npz"), **self._planted(file, fault, delay)
+                    )
+                logs = [planted if fault else file]
+                import_logs(logs, self.robot, self._map_file, Path(scratch), time_range=span)[
+                    0
+                ].recording.replace(path)
         return path
 
     def faults(self) -> list[Fault]:
@@ -86,7 +108,11 @@ class Logs:
         """The same real motion, with the commands and readings of a robot that has this fault."""
         table, log_map = read_table(file), self._map
         names = [log_map.time, log_map.enabled]
-        names += [name for each in log_map.joints.values() for name in (each.position, each.velocity, each.target, each.torque)]
+        names += [
+            name
+            for each in log_map.joints.values()
+            for name in (each.position, each.velocity, each.target, each.torque)
+        ]
         columns = {name: table.column(name).copy() for name in names if name}
         time = columns[log_map.time]
         period = float(np.median(np.diff(time)))

@@ -180,6 +180,7 @@ class Scatter(Schema):
     """How one of the gate's estimates varied over the recordings that a robot file was fitted to."""
 
     centre: float = 0.0  # where the gate puts this quantity on those recordings, less the file's own value
+    bias: float = 0.0  # how much further it would put it, but for a bound
     std: NonNegative = 0.0  # between their parts
     resolution: NonNegative = 0.0  # the standard deviation that the residual's size alone gives one part
     parts: NonNegative = 0.0  # how many of them showed it

@@ -85,7 +85,9 @@ def diagnose(
             reference = replace(reference, residual_allowed=allowed)
     trajectory = trajectory_of(parameters, sensors.episodes) if can_be_fitted(model) else None
     isolation = (
-        FaultIsolation(fit(parameters, trajectory, reference.prior(parameters)), reference) if trajectory else None
+        FaultIsolation(fit(parameters, trajectory, reference.prior(parameters)), reference)
+        if trajectory
+        else None
     )
     miswired, episodes, isolation = _check_wiring(parameters, sensors.episodes, isolation, healthy)
     if miswired:  # each joint's noise is its own
@@ -134,13 +136,18 @@ def approved_run(
 
 
 def _check_wiring(
-    parameters: ParameterSet, episodes: Sequence[RecordedEpisode], isolation: FaultIsolation | None, healthy: Healthy
+    parameters: ParameterSet,
+    episodes: Sequence[RecordedEpisode],
+    isolation: FaultIsolation | None,
+    healthy: Healthy,
 ) -> tuple[list[Cause], Sequence[RecordedEpisode], FaultIsolation | None]:
     """A sound fit shows sound wiring, so mistakes are looked for only where the fit found something."""
     causes: list[Cause] = []
-    while len(causes) < _MOST_MISTAKES and (isolation is None or isolation.fits_worse):
+    while len(causes) < _MOST_MISTAKES and (isolation is None or isolation.excess > 1):
         found = (
-            wiring.by_motion(isolation, episodes, healthy.opening) if isolation else wiring.by_start_pose(parameters, episodes)
+            wiring.by_motion(isolation, episodes, healthy.opening)
+            if isolation
+            else wiring.by_start_pose(parameters, episodes)
         )
         if not found:
             break

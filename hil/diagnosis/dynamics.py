@@ -89,10 +89,9 @@ class Dynamics:
         return cause.sized(size, low, high)
 
     def _unexplained(self, misfit: Misfit) -> Cause:
-        unit = "N" if misfit.joint in self.isolation.fit.parameters.model.sliding_joints else "N m"
         text = (
-            f"The best fit still misses the forces on {misfit.joint} by {misfit.residual:.2g} {unit}, "
-            f"against {misfit.healthy:.2g} for {self.healthy}."
+            f"The best fit still misses {misfit.residual:.0%} of the forces on {misfit.joint}, "
+            f"against {misfit.healthy:.0%} for {self.healthy}."
         )
         return Cause(UNEXPLAINED, evidence=text)
 
@@ -100,7 +99,7 @@ class Dynamics:
         """A factor on the base, a lag itself, or what is added to the base."""
         parameters, reference, kind = self.isolation.fit.parameters, self.isolation.reference, hypothesis.kind
         places = list(hypothesis.places)
-        centre = (reference.centre - reference.bias)[places].mean()
+        centre = reference.robot[places].mean()
         base = parameters.physical(
             kind, np.array(centre if from_centre else parameters.nominal[places].mean())
         )
@@ -118,7 +117,9 @@ class Dynamics:
         columns = [driven.index(name) for name in driven if hypothesis.part in (name, None)]
         if hypothesis.kind != "friction" or not columns:
             return 1.0
-        approved, nominal = (parameters.named(each) for each in (self.isolation.reference.centre, parameters.nominal))
+        approved, nominal = (
+            parameters.named(each) for each in (self.isolation.reference.robot, parameters.nominal)
+        )
         gains = [approved[kind] / nominal[kind] for kind in ("motor_strength", "kp")]
         return float(np.prod(gains, axis=0)[columns].mean())
 

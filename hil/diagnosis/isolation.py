@@ -14,6 +14,7 @@ from hil.faults.catalogue import FAULT_OF
 from hil.stats import FALSE_ALARMS, OUTSIDE_THE_INTERVAL, Values, upper_quantile
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information
+from hil.sysid.pairing import mean_estimates, pair_parts
 from hil.sysid.model_error import (
     RESIDUAL,
     Estimates,
@@ -29,7 +30,9 @@ _UNNAMED = 0.1  # the share of false alarms, and of belief, that a quantity with
 _BORROWED = 8.0  # degrees of freedom
 _WORSE = 2.0  # times a healthy residual
 _NEAR_TIE = 0.1  # a share of the odds
-_UNSEEN = 0.1  # a large fault's square over its estimate's variance, below which the motion says nothing of it
+_UNSEEN = (
+    0.1  # a large fault's square over its estimate's variance, below which the motion says nothing of it
+)
 _LESS_IS_HARMLESS = ("delay", "motor_lag", "backlash")
 
 
@@ -55,7 +58,7 @@ class Misfit:
     """A joint's residual, which no value of the parameters removes."""
 
     joint: str
-    residual: float  # N m or N
+    residual: float  # as a share of the forces on it
     healthy: float
     threshold: float
 
@@ -77,6 +80,7 @@ class FaultIsolation:
         share = min(1.0, reference.information_seconds / fit.trajectory.seconds)
         whole = (fit.linear.information(each) for each in self._windows)
         self._information = [Information(each.matrix * share, each.vector * share) for each in whole]
+        self._partners = pair_parts(fit.parameters, self._information, reference)
         self._rates = false_alarm_rates([*(each.kind for each in self._hypotheses), *self._residual_kinds()])
 
         freed: list[int] = []
@@ -99,16 +103,10 @@ class FaultIsolation:
 
     @property
     def excess(self) -> float:
-        """The most by which anything passes its threshold, as a factor."""
-        sizes = [abs(each.size) / each.threshold for each in self.sensitivity if each.is_fault]
-        return max(
-            [*sizes, *(each.residual / each.threshold for each in self.misfits if each.is_fault)], default=0
-        )
-
-    @property
-    def fits_worse(self) -> bool:
-        """Whether anything stands out, or a residual has grown, even if that may be chance."""
-        return bool(self.excess) or any(each.residual > _WORSE * each.healthy for each in self.misfits)
+        """The largest fault over its threshold, or the most that a residual has grown. Past 1, something is amiss."""
+        named = (each for each in self.sensitivity if each.is_fault or each.hypothesis.kind in FAULT_OF)
+        sizes = [abs(each.size) / each.threshold for each in named]
+        return max([*sizes, *(each.residual / each.healthy / _WORSE for each in self.misfits)])
 
     def _residual_kinds(self) -> list[str]:
         return [RESIDUAL] * len(residual_names(self._parameters))
@@ -118,16 +116,14 @@ class FaultIsolation:
         fault_size = self._mean_over_places(parameters.scale)
         loose = directions[freed] * 10 * fault_size[freed, None]
         covariance = reference.covariance + loose.T @ loose
-        mean = Estimates.mean(
-            [Estimates.of(parameters, each, reference.centre, covariance) for each in self._information]
-        )
-        scatter = [reference.scatter.get(each.name, Scatter()) for each in self._hypotheses]
-        error, freedom = standard_error(mean.spread, mean.parts, mean.resolution, scatter, borrow=reference.by_parts)
+        mean = mean_estimates(parameters, self._information, self._partners, reference.centre, covariance)
+        if self._partners:
+            error, freedom = paired_error(mean)
+        else:
+            scatter = [reference.scatter.get(each.name, Scatter()) for each in self._hypotheses]
+            error, freedom = standard_error(mean.spread, mean.parts, mean.resolution, scatter, borrow=reference.by_parts)
         # No friction is less than none, whatever the fit's own error.
-        lowest = [
-            (parameters.least - reference.centre + reference.bias)[[*each.places]].max()
-            for each in self._hypotheses
-        ]
+        lowest = [(parameters.least - reference.robot)[[*each.places]].max() for each in self._hypotheses]
         size = np.maximum(mean.size, np.minimum(lowest, 0))
 
         resolved = mean.weight * fault_size**2
@@ -135,15 +131,28 @@ class FaultIsolation:
         rates, ranges = self._rates[: len(size)], mean.gains @ np.c_[np.diag(reference.reach), loose.T]
         smallest = self._mean_over_places(reference.smallest)
         threshold = np.maximum(upper_quantile(ranges, error, freedom, rates / 2), smallest)
-        reach = upper_quantile(ranges * np.pad(1 - directions, ((0, 0), (0, len(freed))), constant_values=1), error, freedom, OUTSIDE_THE_INTERVAL / 2)
+        reach = upper_quantile(
+            ranges * np.pad(1 - directions, ((0, 0), (0, len(freed))), constant_values=1),
+            error,
+            freedom,
+            OUTSIDE_THE_INTERVAL / 2,
+        )
         detectable = threshold + upper_quantile(ranges, error, freedom, OUTSIDE_THE_INTERVAL)
         odds = (
             mean.weight * size * (2 * mean.size - size) * resolved / (1 + resolved) - np.log1p(resolved)
         ) / 2
-        # The model's error grows with a fault, so a near tie goes to a known fault, and to one joint.
-        odds *= [1 - _NEAR_TIE * (each.kind not in FAULT_OF or len(each.places) > 1) for each in self._hypotheses]
+        odds *= [1 - _NEAR_TIE * self._loses_a_tie(each) for each in self._hypotheses]
         columns = np.array([size, reach, threshold, detectable, odds + np.log(rates)]).T.tolist()
         return [FaultEstimate(each, *row) for each, row in zip(self._hypotheses, columns, strict=True)]
+
+    def _loses_a_tie(self, hypothesis: Hypothesis) -> bool:
+        """The model's error grows with a fault, so a near tie goes to a known fault, and to one joint.
+
+        Short of its limit, a weak servo is one with a low gain, which is far the commoner.
+        """
+        motor = self._parameters.model.scene.robot.actuators.get(str(hypothesis.part))
+        weak_servo = hypothesis.kind == "motor_strength" and motor is not None and motor.kind == "servo"
+        return hypothesis.kind not in FAULT_OF or len(hypothesis.places) > 1 or weak_servo
 
     def _mean_over_places(self, values: Values) -> Values:
         return self._directions @ values / self._directions.sum(1)
@@ -180,15 +189,29 @@ def standard_error(
     """Of a mean of so many `parts` against the reference's, and its degrees of freedom, as in a t test.
 
     Where the motion resolves less than the reference's did, the reference's scatter grows in proportion.
-    A few episodes say little of one estimate's scatter. So each may `borrow` from all the others the factor
-    by which scatter exceeds resolution, as a moderated t test does.
     """
     std, resolved, count = np.array([(each.std, each.resolution, each.parts) for each in reference]).T
     growth = np.maximum(1, resolution / resolved.clip(min=1e-30))
     own, theirs = (parts - 1).clip(min=0), (count - 1).clip(min=0)
     squares, freedom = own * spread**2 + theirs * np.square(std * growth), own + theirs
-    if borrow and (measured := freedom >= 1).any():
-        expected = np.square(resolved * growth)
-        factor = np.median(squares[measured] / (freedom * expected)[measured])
-        squares, freedom = squares + _BORROWED * max(1.0, factor) * expected, (freedom + _BORROWED) * (count > 0)
-    return np.sqrt(squares / freedom.clip(min=1e-30) * (1 / parts + 1 / count.clip(min=1))), freedom
+    if borrow:
+        squares, freedom = _moderated(squares, freedom, np.square(resolved * growth), 1.0)
+    variance = squares / freedom.clip(min=1e-30) * (1 / parts + 1 / count.clip(min=1))
+    return np.sqrt(variance), freedom * (count > 0)
+
+
+def paired_error(mean: Estimates) -> tuple[Values, Values]:
+    """The same, of a mean of differences. These may well scatter less than expected, since errors cancel."""
+    freedom = (mean.parts - 1).clip(min=0)
+    squares, freedom = _moderated(freedom * mean.spread**2, freedom, mean.resolution**2, 0.0)
+    return np.sqrt(squares / freedom.clip(min=1e-30) / mean.parts), freedom
+
+
+def _moderated(squares: Values, freedom: Values, expected: Values, least: float) -> tuple[Values, Values]:
+    """A few episodes say little of one estimate's scatter. So each borrows from all the others the factor by
+    which scatter exceeds what was `expected`, as a moderated t test does. That factor is at `least` this."""
+    measured = freedom >= 1
+    if not measured.any():
+        return squares, freedom
+    factor = max(least, np.median(squares[measured] / (freedom * expected)[measured].clip(min=1e-300)))
+    return squares + _BORROWED * factor * expected, freedom + _BORROWED

@@ -15,9 +15,10 @@ from hil.faults.wiring import channel_maps
 from hil.stats import Values
 from hil.sysid.inverse_dynamics.fit import fit, trajectory_of, unexplained_by
 from hil.sysid.parameters import ParameterSet
+from sim_train.physics.model import Model
 
-_SUSPECTED, _FINALISTS = 3, 3  # joints whose mistakes are tried, and mistakes that are then fitted
-_SCREENED = 0.05  # of the motion that a fit takes
+_SUSPECTED, _FINALISTS = 2, 2  # joints whose mistakes are tried, and mistakes that are then fitted
+_SCREENED = 0.1  # of the motion that a fit takes
 _BETTER = np.log(2)  # in a fit's cost: as if one joint's unexplained variance had halved
 _OPENING = np.linspace(0, 2, 20)  # s
 _GROSS = 0.4  # rad or m from the start pose: more than any placing explains
@@ -31,7 +32,9 @@ class Rewiring:
     isolation: FaultIsolation | None = None
 
 
-def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode], approved: Values | None) -> Rewiring | None:
+def by_motion(
+    as_read: FaultIsolation, episodes: Sequence[RecordedEpisode], approved: Values | None
+) -> Rewiring | None:
     """The one mistake whose undoing fits far better, or as well with no fault.
 
     `approved` is the `opening_of` an approved run.
@@ -42,12 +45,12 @@ def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode], appr
     screened = {}
     for fault in _mistakes(robot, _suspected(as_read)):
         encoders, motors = channel_maps(robot, [fault])
-        if _could_start(robot, episodes, encoders):
+        if _could_start(parameters.model, episodes, encoders):
             rewired = sample.rewired(encoders.T, motors.T)
             screened[fault] = unexplained_by(
-                _with_gains_swapped(parameters, fault), rewired, reference.centre
+                _with_gains_swapped(parameters, fault), rewired, reference.robot
             ).cost
-    to_beat = unexplained_by(parameters, sample, reference.centre).cost
+    to_beat = unexplained_by(parameters, sample, reference.robot).cost - _BETTER / 2
     finalists = [
         each for each in sorted(screened, key=screened.__getitem__)[:_FINALISTS] if screened[each] < to_beat
     ]
@@ -61,7 +64,7 @@ def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode], appr
         )
         mended = FaultIsolation(fit(swapped, trajectory, reference.prior(parameters)), reference)
         gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
-        if gain > _BETTER or (gain > -_BETTER and not mended.excess and as_read.excess > 2):
+        if gain > -_BETTER and mended.excess < as_read.excess / 2:
             found.append((fault, mended, gain))
     if not found:
         return None
@@ -74,18 +77,25 @@ def by_motion(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode], appr
     best = max(gain for _, _, gain in found)
     tied = [each for each in found if each[2] > best - _BETTER]
     fault, mended, _ = min(tied, key=lambda each: unlikeness(each[0]))
-    worst = int(np.argmax(as_read.fit.unexplained.by_joint() / mended.fit.unexplained.by_joint()))
+    before, after = (each.fit.unexplained.by_joint() for each in (as_read, mended))
+    worst = int(np.argmax(before / after))
     evidence = (
-        f"With this undone, the motion fits {'with no fault' if not mended.excess else 'far better'}: the "
-        f"unexplained force on {list(robot.joints)[worst]} goes from {as_read.fit.unexplained.by_joint()[worst]:.2g} to "
-        f"{mended.fit.unexplained.by_joint()[worst]:.2g}."
+        f"With this undone, the motion fits {'far better' if mended.excess > 1 else 'with no fault'}. What is "
+        f"unexplained of the forces on {list(robot.joints)[worst]} goes from {before[worst]:.0%} to {after[worst]:.0%}."
     )
+    if mirrored := [str(each[0]) for each in tied if each[0] != fault]:
+        evidence += (
+            f" The motion fits {' or '.join(mirrored)} as well, and only its start speaks against that."
+        )
     return Rewiring(_cause(fault, evidence), mended.fit.parameters, _undo(fault, episodes, robot), mended)
 
 
 def opening_of(episodes: Sequence[RecordedEpisode]) -> Values:
     """(times, joints): the mean position through the start of these episodes."""
-    rows = [each.device_time.searchsorted(each.device_time[0] + _OPENING).clip(max=each.steps) for each in episodes]
+    rows = [
+        each.device_time.searchsorted(each.device_time[0] + _OPENING).clip(max=each.steps)
+        for each in episodes
+    ]
     return np.mean([each.sensors["joint_pos"][at] for each, at in zip(episodes, rows, strict=True)], axis=0)
 
 
@@ -158,8 +168,13 @@ def _away(episodes: Sequence[RecordedEpisode]) -> Values:
     )
 
 
-def _could_start(robot: RobotSpec, episodes: Sequence[RecordedEpisode], encoders: Values) -> bool:
+def _could_start(model: Model, episodes: Sequence[RecordedEpisode], encoders: Values) -> bool:
     """Within the joints' limits. Later, a miswired motor may well drive one past them."""
     start = encoders @ np.median([list(each.measured_start.values()) for each in episodes], axis=0)
-    low, high = np.array([joint.fault_range or (-np.inf, np.inf) for joint in robot.joints.values()]).T
+    stops = np.where(
+        model.mj.jnt_limited[model.joint_ids, None], model.mj.jnt_range[model.joint_ids], [-np.inf, np.inf]
+    )
+    low, high = np.array(
+        [joint.range or each for joint, each in zip(model.scene.robot.joints.values(), stops, strict=True)]
+    ).T
     return bool(((low - _GROSS <= start) & (start <= high + _GROSS)).all())

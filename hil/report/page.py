@@ -46,18 +46,24 @@ def write_report(comparisons: Mapping[str, Comparison], path: Path) -> None:
     }
     # With an approved run, the simulated robots decide nothing.
     deciding = [each for each in judged.values() if not each.has_baseline]
-    page = templates("hil.report").get_template("page.html").render(
-        comparisons=comparisons,
-        judged=judged,
-        first=first,
-        plots=plots,
-        outside=[name for name in plots if any(each.findings[name].outside for each in deciding)],
-        sections={name: _section(each, colours[name]) for name, each in comparisons.items() if each.diagnosis},
-        colours=colours,
-        simulated_colour=SIMULATED,
-        measured_colour=MEASURED,
-        false_alarms=FALSE_ALARMS["losses"],
-        margin_episodes=(FAILING, EPISODES),
+    page = (
+        templates("hil.report")
+        .get_template("page.html")
+        .render(
+            comparisons=comparisons,
+            judged=judged,
+            first=first,
+            plots=plots,
+            outside=[name for name in plots if any(each.findings[name].outside for each in deciding)],
+            sections={
+                name: _section(each, colours[name]) for name, each in comparisons.items() if each.diagnosis
+            },
+            colours=colours,
+            simulated_colour=SIMULATED,
+            measured_colour=MEASURED,
+            false_alarms=FALSE_ALARMS["losses"],
+            margin_episodes=(FAILING, EPISODES),
+        )
     )
     write_atomically(path, page.encode())
 
@@ -84,4 +90,6 @@ def _section(comparison: Comparison, colour: str) -> Section:
         blamed = [name for name in motions if name in named]
     timed = len(diagnosis.timing.delays) > 0
     timing = plot_timing(diagnosis.timing, colour) if len(diagnosis.timing.gaps) else None
-    return Section(rows, motions, blamed, timing, timed and any(each.kind in ("delay", "packet_loss") for each in causes))
+    return Section(
+        rows, motions, blamed, timing, timed and any(each.kind in ("delay", "packet_loss") for each in causes)
+    )

@@ -51,12 +51,16 @@ class Motion:
         fit, reference = diagnosis.dynamics.isolation.fit, diagnosis.dynamics.isolation.reference
         model, episode = fit.parameters.model, diagnosis.episodes[fit.trajectory.episode[0]]
         seconds = window_of(model)
-        windows = cut([episode], model.scene.robot, seconds, episode.steps, longest_delay=longest_delay(model))
+        windows = cut(
+            [episode], model.scene.robot, seconds, episode.steps, longest_delay=longest_delay(model)
+        )
         if not windows:
             return None
         windows = windows.some(range(min(len(windows), round(_PLOTTED / seconds))))
-        robots = np.array([reference.centre - reference.bias, fit.values]).clip(fit.parameters.least)
-        time = episode.device_time[windows.tick, None] - episode.device_time[0] + windows.time[:, windows.lead :]
+        robots = np.array([reference.robot, fit.values]).clip(fit.parameters.least)
+        time = (
+            episode.device_time[windows.tick, None] - episode.device_time[0] + windows.time[:, windows.lead :]
+        )
         healthy, fitted = replay_positions(fit.parameters, robots, windows)
         return Motion(time, windows.sensors["joint_pos"][:, windows.lead :], healthy, fitted)
 

@@ -41,7 +41,9 @@ class Drives:
         position, velocity = (sensors[name][self._columns] for name in ("joint_pos", "joint_vel"))
         previous = position if self._target is None else np.where(powered, self._target, position)
         speed = 0 * position if self._target is None else self._target_speed * powered
-        self._target, self._target_speed = inner_target(motors, previous, speed, commands["target"], self._timestep)
+        self._target, self._target_speed = inner_target(
+            motors, previous, speed, commands["target"], self._timestep
+        )
         # At its limit the firmware shrinks the gains that it sends. Training's drives keep theirs.
         saturated = self._by_position & np.isclose(np.abs(commands["torque"]), motors.limit)
         kp = np.where(saturated & (commands["kp"] > 0), motors.kp, commands["kp"] * self._kp_factor)

@@ -63,12 +63,14 @@ class Linearisation:
 
     @cached_property
     def overdispersion(self) -> float:
-        """The factor by which the groups' scores scatter more than independent errors would make them."""
-        firsts = np.flatnonzero(np.diff(self.group, prepend=-1))
-        scores = np.add.reduceat(np.vecmat(self.residual, self.jacobian), firsts)
+        """The factor by which the scores of groups, or of episodes, scatter more than independent errors would make them."""
+        scores = np.vecmat(self.residual, self.jacobian)
         information = np.einsum("wrp,wrp->p", self.jacobian, self.jacobian)
-        seen = information > 0
-        return max(1.0, float(np.median(scores.var(0)[seen] * len(scores) / information[seen]))) if seen.any() else 1.0
+        factors, seen = [1.0], information > 0
+        for labels in (self.group, self.episode) if seen.any() else ():
+            sums = np.add.reduceat(scores, np.flatnonzero(np.diff(labels, prepend=-1)))
+            factors.append(float(np.median(sums.var(0)[seen] * len(sums) / information[seen])))
+        return max(factors)
 
     def information(self, windows: NDArray[np.bool_] | slice = slice(None)) -> Information:
         jacobian = self.jacobian[windows].reshape(-1, len(self.values))

@@ -11,13 +11,14 @@ import numpy as np
 
 from firmware_bridge.spec import Scatter
 from hil.faults.catalogue import FAULT_OF
-from hil.stats import Values
+from hil.stats import MAD_TO_STD, Values
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information, Prior
 from hil.sysid.parameters import ParameterSet
 from sim_train.randomization import QUANTITIES
 
-RESIDUAL = "residual"  # the kind of the logarithm of a joint's unexplained force
+RESIDUAL = "residual"  # the kind of the logarithm of the share of a joint's forces that no fit explains
+_OUTLIER = 3.0  # robust standard deviations, past which a part counts for less
 _RELATIVE_CHANGE = 0.2  # of a friction or a damping: less is no change
 
 
@@ -85,6 +86,13 @@ class Estimates:
     def mean(parts: Sequence["Estimates"]) -> "Estimates":
         """A part counts by its weight, so one whose motion cannot show a fault adds nothing to its scatter."""
         sizes, weights = np.array([(each.size, each.weight) for each in parts]).swapaxes(0, 1)
+        # One motion that the model cannot follow should neither move the mean nor hide every fault.
+        away = (
+            np.abs(sizes - np.quantile(sizes, 0.5, axis=0, weights=weights, method="inverted_cdf"))
+            * weights**0.5
+        )
+        usual = _OUTLIER * np.maximum(MAD_TO_STD * np.median(away, axis=0), 1 / _OUTLIER)
+        weights = weights * np.minimum(1, usual / away.clip(min=1e-30)) ** 2
         shares = weights / weights.sum(0)
         size, count = (shares * sizes).sum(0), 1 / np.square(shares).sum(0)
         variance = (shares * np.square(sizes - size)).sum(0) * count / (count - 1).clip(min=1e-9)
@@ -113,11 +121,17 @@ class Reference:
     residual_allowed: Values  # by joint: the logarithm of the factor by which its residual may grow
     by_parts: bool  # the scatter is between parts of a recording, and not between whole robots
     information_seconds: float = np.inf  # of motion, on which it was measured
+    parts: Sequence[Information] = ()  # an approved run's
+
+    @property
+    def robot(self) -> Values:
+        """The values of the healthy robot itself."""
+        return self.centre - self.bias
 
     def prior(self, parameters: ParameterSet) -> Prior:
         """For fitting a robot that may have a fault or two."""
         may_fail = np.array([each.kind in FAULT_OF for each in parameters.all])
-        return Prior(self.centre - self.bias * self.by_parts, np.maximum(self.reach, self.smallest) / 3**0.5, may_fail)
+        return Prior(self.robot, np.maximum(self.reach, self.smallest) / 3**0.5, may_fail)
 
 
 def healthy_ranges(parameters: ParameterSet) -> Reference:
@@ -128,8 +142,16 @@ def healthy_ranges(parameters: ParameterSet) -> Reference:
 
 
 def broad_prior(parameters: ParameterSet) -> Prior:
-    """For a robot that may be far from its file in every way."""
-    return Prior(parameters.nominal, np.maximum(parameters.prior, parameters.tolerance))
+    """For a robot that may be far from its file in every way.
+
+    A position motor's strength and speed only repeat its gain and its damping, and so stay near.
+    """
+    motors = parameters.model.scene.robot.actuators
+    repeats = [
+        each.kind in ("motor_strength", "motor_speed") and motors[str(each.part)].kp > 0
+        for each in parameters.all
+    ]
+    return Prior(parameters.nominal, np.where(repeats, 0, parameters.prior).clip(min=parameters.tolerance))
 
 
 def residual_names(parameters: ParameterSet) -> list[str]:
@@ -153,6 +175,7 @@ def of_approved(fit: Fit) -> Reference:
         smallest=smallest,
         scatter=_scatter_of_parts(fit, slack),
         by_parts=True,
+        parts=[fit.linear.information(each) for each in fit.linear.parts()],
     )
 
 
@@ -160,17 +183,19 @@ def measure_for_file(fit: Fit) -> dict[str, Scatter]:
     """What a fitted robot file keeps of this fit of its own recordings, which had a `broad_prior`."""
     parameters = fit.parameters
     scatter = _scatter_of_parts(fit, healthy_ranges(parameters).covariance)
-    shift = _posterior(parameters, fit.linear.information())[0] - parameters.nominal
-    for parameter, centre in zip(parameters.all, shift.tolist(), strict=True):
-        scatter[parameter.name] = scatter.get(parameter.name, Scatter()).model_copy(update={"centre": centre})
+    bias = _posterior(parameters, fit.linear.information())[0] - fit.values
+    for parameter, *values in zip(parameters.all, fit.values - parameters.nominal, bias, strict=True):
+        update = dict(zip(("centre", "bias"), map(float, values), strict=True))
+        scatter[parameter.name] = scatter.get(parameter.name, Scatter()).model_copy(update=update)
     return scatter
 
 
 def of_fitted_file(parameters: ParameterSet) -> Reference:
     """A robot within its file's ranges, with the error that `hil identify` measured."""
     scatter, healthy = parameters.model.scene.robot.model_error, healthy_ranges(parameters)
-    shift = np.array([scatter.get(each.name, Scatter()).centre for each in parameters.all])
-    return replace(healthy, centre=healthy.centre + shift, scatter=scatter, by_parts=True)
+    stored = [scatter.get(each.name, Scatter()) for each in parameters.all]
+    shift, bias = np.array([(each.centre, each.bias) for each in stored]).T
+    return replace(healthy, centre=healthy.centre + shift + bias, bias=bias, scatter=scatter, by_parts=True)
 
 
 @dataclass(frozen=True)
@@ -225,7 +250,8 @@ def with_fitted_file(sampled: Reference, parameters: ParameterSet) -> Reference:
         scatter[name] = ours.model_copy(update={"centre": centre, "std": max(ours.std, theirs.std)})
     reach = sampled.reach + np.abs(sampled.centre - real.centre) / 2
     centre = (sampled.centre + real.centre) / 2
-    return replace(sampled, centre=centre, reach=reach, covariance=np.diag(reach**2 / 3), scatter=scatter)
+    bias, covariance = (sampled.bias + real.bias) / 2, np.diag(reach**2 / 3)
+    return replace(sampled, centre=centre, bias=bias, reach=reach, covariance=covariance, scatter=scatter)
 
 
 def _scatter_of_parts(fit: Fit, slack: Values) -> dict[str, Scatter]:

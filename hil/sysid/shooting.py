@@ -25,19 +25,25 @@ def refine(
     """The values that replay these windows best, from `start` or the prior's mean, whichever is nearer."""
     mj, free = parameters.model.mj, np.flatnonzero(prior.std > 0)
     steps = float(np.median(windows.time[:, -1])) / mj.opt.timestep
-    windows = windows.some(spread_evenly(range(len(windows)), max(1, round(_EFFORT / (steps * mj.nv * len(free))))))
+    windows = windows.some(
+        spread_evenly(range(len(windows)), max(1, round(_EFFORT / (steps * mj.nv * len(free)))))
+    )
     ticks = spread_evenly(range(1, windows.ticks + 1), _COMPARED)
     measured = windows.sensors["joint_pos"][:, windows.lead :][:, ticks]
 
     def residuals(robots: Values) -> Values:
         """(robots, windows, ticks, joints). A replay that blew up misses by far."""
-        return np.nan_to_num(replay_positions(parameters, robots, windows)[:, :, ticks] - measured, nan=1e3).clip(-1e3, 1e3)
+        return np.nan_to_num(
+            replay_positions(parameters, robots, windows)[:, :, ticks] - measured, nan=1e3
+        ).clip(-1e3, 1e3)
 
     def linearise(values: Values) -> Linearisation:
         nudges = np.diag(_NUDGE * parameters.scale)[free]
         here, *nudged = residuals(np.vstack([values, values + nudges]))
         progress("Fitting by replays", None, f"they miss by {np.sqrt(np.square(here).mean()):.3g}")
-        variance = _level(here) * (FREEDOM + np.square(here).mean(1, keepdims=True) / _level(here)) / (FREEDOM + 1)
+        variance = (
+            _level(here) * (FREEDOM + np.square(here).mean(1, keepdims=True) / _level(here)) / (FREEDOM + 1)
+        )
         jacobian = np.zeros((*here.shape, len(values)))
         jacobian[..., free] = np.moveaxis(nudged - here, 0, -1) / nudges.sum(1)
         count, std = len(windows), np.sqrt(variance)

@@ -199,7 +199,9 @@ def _against_approved(
 
 def _is_rerun(evidence: Evidence, approved: Evidence) -> bool:
     """A simulated rig in lockstep repeats itself exactly, so only their dates tell two runs from one."""
-    return evidence.recorded_at != approved.recorded_at and all(each.clock == LockstepClock.name for each in evidence.realness)
+    return evidence.recorded_at != approved.recorded_at and all(
+        each.clock == LockstepClock.name for each in evidence.realness
+    )
 
 
 def _parameters(subject: Subject, evidence: Evidence) -> ParameterSet:

@@ -33,7 +33,10 @@ def fitted_robot(robot: Robot, parameters: ParameterSet, summary: Summary) -> Ro
             joint[kind] = rounded(value)
     for index, name in enumerate(robot.spec.actuated):
         motor = spec["actuators"][name]
-        for kind, key in (*_FACTORS.items(), *((each, each) for each in ("rate_limit", "acceleration_limit"))):
+        for kind, key in (
+            *_FACTORS.items(),
+            *((each, each) for each in ("rate_limit", "acceleration_limit")),
+        ):
             motor[key] = motor[key] and rounded(motor[key] * named[kind][index])
         motor["backlash"] = rounded(named["backlash"][index]) if motor["mode"] == "position" else 0.0
         motor["load_friction"] = rounded(named["load_friction"][index]) if motor["kind"] == "servo" else 0.0

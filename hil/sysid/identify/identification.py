@@ -111,7 +111,9 @@ def identify(
         rows = range(len(replays))
         held = rows[len(rows) // 2 % _HELD_OUT_EVERY :: _HELD_OUT_EVERY]
         unseen, replays = replays.some(held), replays.some([row for row in rows if row not in held])
-        first = np.array([episodes[each].device_time[tick] for each, tick in zip(unseen.episode, unseen.tick, strict=True)])
+        first = np.array(
+            [episodes[each].device_time[tick] for each, tick in zip(unseen.episode, unseen.tick, strict=True)]
+        )
         trajectory = trajectory.without(unseen.episode, first, first + unseen.time[:, -1])
     if min(trajectory.valid.sum(), len(replays)) < FEWEST_WINDOWS:
         raise _too_little(logged)

@@ -61,9 +61,7 @@ class Summary:
         self._shares = np.sqrt(self._covariance.diagonal())
         self.alone = 1 / np.sqrt(learnt.diagonal() + 1)  # the same, were all the others known
         # The residual's errors repeat from window to window, which only the scatter between parts shows.
-        scores = np.array(
-            [linear.information(each).score(values) * widths for each in linear.parts()]
-        )
+        scores = np.array([linear.information(each).score(values) * widths for each in linear.parts()])
         scatter = (scores @ self._covariance).std(0) * len(scores) ** 0.5
         self.std: Values = np.hypot(
             np.maximum(self._shares, scatter) * widths, _SUREST * parameters.tolerance

@@ -94,6 +94,12 @@ class Equations:
                 )
         return jacobian, growth / size.clip(min=1e-30)[:, None]
 
+    def term_squares(self) -> Values:
+        """(windows, joints): the squared size of each joint's inertial, motor and resisting forces."""
+        rigid, forces, dofs = self._rigid, self._forces, self.parameters.model.dof_index
+        inertial = rigid.acceleration[:, dofs] * self.parameters.model.mj.dof_M0[dofs]
+        return inertial**2 + forces.motor**2 + forces.resistance**2
+
     def mass_growth(self) -> Values:
         """The Jacobian of the logarithm of the whole mass, which sets the size of the unknown forces."""
         parameters, mj = self.parameters, self.parameters.model.mj

@@ -14,15 +14,18 @@ from hil.sysid.inverse_dynamics.trajectory import Trajectory, resample, window_o
 from hil.sysid.least_squares import FEWEST_WINDOWS, FREEDOM, Linearisation, Prior, gauss_newton
 from hil.sysid.parameters import ParameterSet
 
-_MOST_SECONDS, _MOST_ENTRIES = 120.0, 1e7  # of motion, and of its Jacobian: they bound time and memory
+_FRICTION_ERROR = 0.2  # of the friction of a joint that often rests, which no fit follows more closely
+_MOST_SECONDS, _MOST_ENTRIES = 60.0, 1e7  # of motion, and of its Jacobian: they bound time and memory
 
 
 class Noise:
     """The residual's own covariance, measured from it: a level for each equation, raised where it is worse."""
 
-    def __init__(self, residual: Residual, start: "Noise | None" = None) -> None:
+    def __init__(self, residual: Residual, episode: NDArray[np.intp], start: "Noise | None" = None) -> None:
         force = residual.force
+        self._episode = np.unique(episode, return_inverse=True)[1]
         self.level = start.level if start else MAD_TO_STD * np.median(np.abs(force), axis=0) + 1e-9
+        self._least = _FRICTION_ERROR * residual.stuck.mean(0) + 1e-9
         self._raised = start._raised if start else np.ones_like(force)
         unknown = residual.unknown @ residual.unknown.mT if residual.unknown.size else None
         for _ in range(2 if start else 4):
@@ -50,10 +53,14 @@ class Noise:
     def _measure(self) -> None:
         self.squares = self.weighted**2 / self.weights * self._raised  # in units of the level
         typical = weighted_median(self.squares, self.shares) * MAD_TO_STD**2
-        self.level = (self.level * np.sqrt(typical)).clip(min=1e-9)
-        self.squares = self.squares / typical.clip(min=1e-30)
+        before, self.level = self.level, np.maximum(self.level * np.sqrt(typical), self._least)
+        self.squares = self.squares * np.square(before / self.level)
         nearby = uniform_filter1d(self.squares, 3, axis=0)
         self._raised = np.maximum(1, (FREEDOM + nearby) / (FREEDOM + 1))
+        # What the model lacks in one whole motion does not average out, so such an episode counts for still less.
+        of_each = np.eye(self._episode.max() + 1)[self._episode].T
+        raised = of_each @ (np.log(self._raised) * self.shares) / (of_each @ self.shares).clip(min=1e-12)
+        self._raised *= np.exp(raised - np.median(raised, axis=0)).clip(min=1)[self._episode]
 
     def whiten(self, columns: Values) -> Values:
         return (
@@ -72,17 +79,23 @@ class Unexplained:
 
     cost: float  # twice the negative log-likelihood of a window, less a constant
     _squares: Values  # (windows, joints), in N m squared
+    _terms: Values  # the same, of the forces themselves
     _shares: Values
 
     @staticmethod
-    def of(noise: Noise, first_joint: int) -> "Unexplained":
+    def of(noise: Noise, equations: Equations) -> "Unexplained":
         misfit = np.log(noise.level**2) + (FREEDOM + 1) * np.log1p(noise.squares / FREEDOM)
-        squares = noise.squares * noise.level**2
-        return Unexplained(float(misfit.sum(1).mean()), squares[:, first_joint:], noise.shares[:, first_joint:] + 1e-12)
+        joints = slice(equations.first_joint, None)
+        squares, shares = (
+            np.square(noise.weighted / noise.weights)[:, joints],
+            noise.shares[:, joints] + 1e-12,
+        )
+        return Unexplained(float(misfit.sum(1).mean()), squares, equations.term_squares(), shares)
 
     def by_joint(self, windows: NDArray[np.bool_] | slice = slice(None)) -> Values:
-        """The root mean square, in N m, where nothing unknown could have acted on that joint."""
-        return np.sqrt(np.average(self._squares[windows], axis=0, weights=self._shares[windows])).clip(min=1e-12)
+        """The residual as a share of the forces on that joint, where nothing unknown could have acted on it."""
+        residual, forces = ((each * self._shares)[windows].sum(0) for each in (self._squares, self._terms))
+        return np.sqrt(residual / forces.clip(min=1e-30)).clip(1e-6, 1e6)
 
 
 @dataclass(frozen=True)
@@ -110,7 +123,7 @@ def fit(parameters: ParameterSet, trajectory: Trajectory, prior: Prior, *, thoro
     def linearise(values: Values) -> Linearisation:
         nonlocal noise
         residual = equations.residual(values)
-        noise = Noise(residual, noise)
+        noise = Noise(residual, trajectory.episode[trajectory.piece], noise)
         jacobian, growth = equations.jacobian(np.vecmat(noise.weighted, residual.unknown), noise.weights)
         jacobian -= noise.unexplained[..., None] * growth
         if residual.unknown.size:
@@ -121,10 +134,10 @@ def fit(parameters: ParameterSet, trajectory: Trajectory, prior: Prior, *, thoro
 
     values, linear = gauss_newton(parameters, prior, prior.mean, linearise, thorough=thorough)
     assert noise
-    return Fit(parameters, trajectory, values, linear, Unexplained.of(noise, equations.first_joint))
+    return Fit(parameters, trajectory, values, linear, Unexplained.of(noise, equations))
 
 
 def unexplained_by(parameters: ParameterSet, trajectory: Trajectory, values: Values) -> Unexplained:
     equations = Equations(parameters, trajectory)
     residual = equations.residual(values.clip(parameters.least, parameters.most))
-    return Unexplained.of(Noise(residual), equations.first_joint)
+    return Unexplained.of(Noise(residual, trajectory.episode[trajectory.piece]), equations)

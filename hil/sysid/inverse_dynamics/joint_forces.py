@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 
@@ -13,6 +14,7 @@ from sim_train import actuator
 from sim_train.physics.model import Model
 
 _SMALLEST_NOISE = 1e-4  # rad or m
+_KEPT = 7
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ class Joints:
 
     def __init__(self, model: Model, trajectory: Trajectory) -> None:
         self._model, self._trajectory = model, trajectory
-        self._position = trajectory.position[..., model.actuated]
-        self._velocity = trajectory.velocity[..., model.actuated]
+        # Single precision is plenty for a finite difference, and takes half the time.
+        self._position, self._velocity = (
+            _single(each[..., model.actuated]) for each in (trajectory.position, trajectory.velocity)
+        )
         # MuJoCo's damping and friction oppose the velocity with which a step ends.
         leaving = np.roll(trajectory.velocity, -1, axis=1)
         smoothing = trajectory.grid.stride
@@ -47,11 +51,14 @@ class Joints:
         self._speed, self._mean_direction, self._still = (
             trajectory.mean_of_steps(each) for each in (leaving, self._direction, 1 - np.abs(self._direction))
         )
-        self._commands: dict[tuple[float, ...], Values] = {}
+        self._direction = _single(self._direction[..., model.actuated])
+        self._targets: dict[tuple[float, ...], Values] = {}
 
     def __call__(self, named: Mapping[str, Values]) -> JointForces:
         model, trajectory, driven = self._model, self._trajectory, self._model.actuated
-        motors = actuator.motors_of(model.scene.robot, named, np.array)
+        motors = actuator.motors_of(
+            model.scene.robot, {kind: _single(each) for kind, each in named.items()}, _single
+        )
         command = self._command(motors, float(named["delay"][0]))
         asked = actuator.drive_torque(motors, command, self._position, self._velocity)
         torque = actuator.motor_torque(motors, asked, self._velocity)
@@ -64,20 +71,37 @@ class Joints:
         resistance = named["damping"] * self._speed + named["friction"] * self._mean_direction
         stuck = np.maximum(named["friction"], model.mj.dof_frictionloss[model.dof_index]) * self._still
         if motors.load_friction.any():
-            loaded, direction = actuator.load_friction(motors, torque), self._direction[..., driven]
+            loaded, direction = actuator.load_friction(motors, torque), self._direction
             motor[:, driven] -= trajectory.mean_of_steps(loaded * direction)
             stuck[:, driven] += trajectory.mean_of_steps(loaded * (1 - np.abs(direction)))
         return JointForces(motor, resistance, stuck)
 
     def _command(self, motors: actuator.Motors, delay: float) -> Values:
-        """After the delay and a servo's own limits. Most parameters change neither."""
-        key = (delay, *motors.rate_limit.tolist(), *motors.acceleration_limit.tolist())
-        if key not in self._commands:
-            command, timestep = self._trajectory.commands(delay), self._trajectory.grid.timestep
+        """After the delay and a servo's own limits.
+
+        Between whole steps of delay it is interpolated. A servo's target is too rough a function of a
+        fraction of a step to have a useful derivative.
+        """
+        steps, share = divmod(delay / self._trajectory.grid.timestep, 1)
+        sooner, later = (self._target(motors, steps + more) for more in (0, self._trajectory.delay is None))
+        return sooner + np.float32(share) * (later - sooner)
+
+    def _target(self, motors: actuator.Motors, delay_steps: float) -> Values:
+        """The last few are kept, since most parameters change nothing here."""
+        key, timestep = (
+            (delay_steps, *motors.rate_limit, *motors.acceleration_limit),
+            self._trajectory.grid.timestep,
+        )
+        if key not in self._targets:
+            command = _single(self._trajectory.commands(delay_steps * timestep))
             if actuator.has_inner_target(self._model.scene.robot):
                 target, speed = command[:, 0], 0 * command[:, 0]
                 for step in range(command.shape[1]):
                     target, speed = actuator.inner_target(motors, target, speed, command[:, step], timestep)
                     command[:, step] = target
-            self._commands = dict(list(self._commands.items())[-3:]) | {key: command}
-        return self._commands[key]
+            self._targets = dict(list(self._targets.items())[-_KEPT:]) | {key: command}
+        return self._targets[key]
+
+
+def _single(values: ArrayLike) -> Values:
+    return np.ascontiguousarray(values, np.float32)

@@ -109,7 +109,9 @@ class Trajectory:
 
     def mean_of_steps(self, values: Values) -> Values:
         """(pieces, steps, width) to (valid windows, width)."""
-        return (self.grid.step_weights @ values)[self.valid]
+        return (self.grid.step_weights.astype(np.result_type(values, np.float32)) @ values)[
+            self.valid
+        ].astype(float)
 
     def mean_of_samples(self, values: Values, weights: Values | None = None) -> Values:
         """(pieces, samples, ...) to (valid windows, ...)."""
