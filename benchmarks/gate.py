@@ -5,12 +5,11 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 from harness import Benchmark
-from hidden_robots import HiddenRobot, hidden_robots, nominal_size
+from hidden_robots import HiddenRobot, hidden_robots
 
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording

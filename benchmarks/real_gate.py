@@ -4,7 +4,7 @@ import argparse
 import os
 import random
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -191,7 +191,9 @@ def main() -> None:
             steps[f"{name} {number} {fault}"] = partial(splits[number].planted, fault, healthy[name][number])
         planted[name] = list(benchmark.steps(steps).values())
 
-    others = {f"fitted file, {name}": partial(fitted_file, name, *places) for name in PLANTED_IN if name != "so101"}
+    others = {
+        f"fitted file, {name}": partial(fitted_file, name, *places) for name in PLANTED_IN if name != "so101"
+    }
     others |= {
         f"xl330, P {old} to {new}": partial(changed_gain, old, new, *places) for old, new in XL330_GAINS
     }

@@ -1,9 +1,9 @@
 """Public logs of real robots as recordings, as they are and with a fault planted in them."""
 
 import random
-from itertools import combinations, pairwise, product
 import shutil
 from dataclasses import dataclass
+from itertools import combinations, pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 

@@ -63,7 +63,9 @@ def has_inner_target(robot: RobotSpec) -> bool:
     return any(each.rate_limit or each.acceleration_limit for each in robot.actuators.values())
 
 
-def inner_target(motors: Motors, target: Array, speed: Array, command: Array, timestep: float) -> tuple[Array, Array]:
+def inner_target(
+    motors: Motors, target: Array, speed: Array, command: Array, timestep: float
+) -> tuple[Array, Array]:
     """The target that a servo's own loop follows, and its speed, one step on. It brakes in time to arrive."""
     away = command - target
     fastest = ((2 * motors.acceleration_limit * abs(away)) ** 0.5).clip(max=motors.rate_limit)

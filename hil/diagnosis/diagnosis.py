@@ -18,12 +18,11 @@ from hil.diagnosis.zeros import check_zeros, repeats, together, unless_refuted
 from hil.stats import Values
 from hil.sysid.imu import can_be_fitted
 from hil.sysid.inverse_dynamics.fit import fit, trajectory_of
-from hil.sysid.inverse_dynamics.joint_forces import position_noise
+from hil.sysid.inverse_dynamics.joint_forces import MOVED, position_noise
 from hil.sysid.model_error import Reference, broad_prior, healthy_ranges, of_approved
 from hil.sysid.parameters import ParameterSet
 
 _MOST_MISTAKES = 2  # of the wiring
-_MOVED = 10.0  # times an encoder's noise
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,7 @@ def _unfitted(
     if not isolation:
         return "There is too little unbroken motion to fit the motors and the body to."
     travel = np.max([each.sensors["joint_pos"].std(0) for each in episodes], axis=0)
-    if (travel < _MOVED * position_noise(parameters.model)).all():
+    if (travel < MOVED * position_noise(parameters.model)).all():
         return "The robot never moved, so nothing shows how its motors and its body behave."
     if not any(np.isfinite(each.threshold) for each in isolation.sensitivity):
         return "There is too little motion to measure the fit's own error on."

@@ -14,7 +14,6 @@ from hil.faults.catalogue import FAULT_OF
 from hil.stats import FALSE_ALARMS, OUTSIDE_THE_INTERVAL, Values, upper_quantile
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information
-from hil.sysid.pairing import mean_estimates, pair_parts
 from hil.sysid.model_error import (
     RESIDUAL,
     Estimates,
@@ -24,6 +23,7 @@ from hil.sysid.model_error import (
     hypotheses_of,
     residual_names,
 )
+from hil.sysid.pairing import mean_estimates, pair_parts
 
 MOST_FAULTS = 3
 _UNNAMED = 0.1  # the share of false alarms, and of belief, that a quantity with no fault's name gets
@@ -49,7 +49,7 @@ class FaultEstimate:
     def is_fault(self) -> bool:
         harmless = self.size < 0 and self.hypothesis.kind in _LESS_IS_HARMLESS
         # There are many quantities with no fault's name, and a few odd windows can move one of them far.
-        likely = self.hypothesis.kind in FAULT_OF or self.odds > 0
+        likely = self.hypothesis.kind in FAULT_OF or (self.odds > 0 and abs(self.size) > 2 * self.threshold)
         return abs(self.size) > self.threshold and likely and not harmless
 
 
@@ -121,7 +121,9 @@ class FaultIsolation:
             error, freedom = paired_error(mean)
         else:
             scatter = [reference.scatter.get(each.name, Scatter()) for each in self._hypotheses]
-            error, freedom = standard_error(mean.spread, mean.parts, mean.resolution, scatter, borrow=reference.by_parts)
+            error, freedom = standard_error(
+                mean.spread, mean.parts, mean.resolution, scatter, borrow=reference.by_parts
+            )
         # No friction is less than none, whatever the fit's own error.
         lowest = [(parameters.least - reference.robot)[[*each.places]].max() for each in self._hypotheses]
         size = np.maximum(mean.size, np.minimum(lowest, 0))

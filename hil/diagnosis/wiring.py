@@ -1,6 +1,6 @@
 """Reversed and swapped joints. Each tracks its own targets perfectly, so only the body's dynamics tell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -17,8 +17,8 @@ from hil.sysid.inverse_dynamics.fit import fit, trajectory_of, unexplained_by
 from hil.sysid.parameters import ParameterSet
 from sim_train.physics.model import Model
 
-_SUSPECTED, _FINALISTS = 2, 2  # joints whose mistakes are tried, and mistakes that are then fitted
-_SCREENED = 0.1  # of the motion that a fit takes
+_MOST_SWAPS, _FINALISTS = 100, 2  # that are tried, and mistakes that are then fitted
+_SCREENED = 0.05  # of the motion that a fit takes
 _BETTER = np.log(2)  # in a fit's cost: as if one joint's unexplained variance had halved
 _OPENING = np.linspace(0, 2, 20)  # s
 _GROSS = 0.4  # rad or m from the start pose: more than any placing explains
@@ -43,7 +43,7 @@ def by_motion(
     robot = parameters.model.scene.robot
     sample = trajectory_of(parameters, episodes, _SCREENED) or as_read.fit.trajectory
     screened = {}
-    for fault in _mistakes(robot, _suspected(as_read)):
+    for fault in _mistakes(robot, _likeliest_swaps(as_read)):
         encoders, motors = channel_maps(robot, [fault])
         if _could_start(parameters.model, episodes, encoders):
             rewired = sample.rewired(encoders.T, motors.T)
@@ -64,7 +64,10 @@ def by_motion(
         )
         mended = FaultIsolation(fit(swapped, trajectory, reference.prior(parameters)), reference)
         gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
-        if gain > -_BETTER and mended.excess < as_read.excess / 2:
+        explains = gain > -_BETTER and mended.excess < as_read.excess / 2
+        # A robot that falls fits poorly however it is wired, but far better the right way.
+        stands_out = any(each.is_fault for each in as_read.misfits)
+        if explains or (stands_out and min(gain, to_beat - screened[fault]) > 2 * _BETTER):
             found.append((fault, mended, gain))
     if not found:
         return None
@@ -102,7 +105,9 @@ def opening_of(episodes: Sequence[RecordedEpisode]) -> Values:
 def by_start_pose(parameters: ParameterSet, episodes: Sequence[RecordedEpisode]) -> Rewiring | None:
     """For a robot that read so wrongly that the firmware stopped it before there was anything to fit."""
     robot = parameters.model.scene.robot
-    mended = {fault: _undo(fault, episodes, robot) for fault in _mistakes(robot, list(robot.joints))}
+    mended = {
+        fault: _undo(fault, episodes, robot) for fault in _mistakes(robot, combinations(robot.joints, 2))
+    }
     fault = min(mended, key=lambda each: _away(mended[each]).sum())
     before, after = (_away(each).mean(0) for each in (episodes, mended[fault]))
     if (before > _GROSS).sum() <= (after > _GROSS).sum():
@@ -116,19 +121,15 @@ def _cause(fault: Fault, evidence: str) -> Cause:
     return Cause(fault.kind, joint=fault.joint, other=fault.other, evidence=evidence)
 
 
-def _suspected(isolation: FaultIsolation) -> list[str]:
-    """The joints with the worst residuals, and those that a fault names."""
-    misfits = sorted(isolation.misfits, key=lambda each: each.healthy / each.residual)
-    return [
-        *(each.joint for each in misfits[:_SUSPECTED]),
-        *(str(each.hypothesis.part) for each in isolation.faults),
-    ]
+def _likeliest_swaps(isolation: FaultIsolation) -> list[tuple[str, str]]:
+    """Those of the joints whose residuals have grown most."""
+    growth = {each.joint: each.residual / each.healthy for each in isolation.misfits}
+    return sorted(combinations(growth, 2), key=lambda pair: -growth[pair[0]] * growth[pair[1]])[:_MOST_SWAPS]
 
 
-def _mistakes(robot: RobotSpec, suspected: Sequence[str]) -> list[Fault]:
+def _mistakes(robot: RobotSpec, swaps: Iterable[tuple[str, str]]) -> list[Fault]:
     signs = [Fault("joint_sign", joint=name) for name in robot.joints]
-    pairs = (pair for pair in combinations(robot.joints, 2) if set(pair) & set(suspected))
-    return signs + [Fault("joint_swap", joint=first, other=second) for first, second in pairs]
+    return signs + [Fault("joint_swap", joint=first, other=second) for first, second in swaps]
 
 
 def _with_gains_swapped(parameters: ParameterSet, fault: Fault) -> ParameterSet:

@@ -1,23 +1,22 @@
 """The report's plots, as SVG."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from dataclasses import dataclass
 from hil.data.windows import cut
 from hil.diagnosis.diagnosis import Diagnosis
+from hil.diagnosis.link import Timing
 from hil.stats import Values
 from hil.sysid.inverse_dynamics.trajectory import window_of
 from hil.sysid.parameters import longest_delay
 from hil.sysid.simulation import replay_positions
-from hil.diagnosis.link import Timing
 from hil.verdict.vs_training import RankedStatistic
 from sim_train.pages import MEASURED, SIMULATED, picture
-
 
 _PLOTTED, _DOTS = 2.0, 150  # s of motion, and its readings that are drawn
 

@@ -19,25 +19,38 @@ _FEWEST_PAIRS = 3
 _TIGHTER = 0.7  # the pairs' scatter over the parts' own, below which the motions are taken to repeat
 
 
-def pair_parts(parameters: ParameterSet, parts: Sequence[Information], reference: Reference) -> list[Information]:
+def pair_parts(
+    parameters: ParameterSet, parts: Sequence[Information], reference: Reference
+) -> list[Information]:
     """The approved partner of each part. None, unless the pairs agree clearly better than the parts do."""
     if not _FEWEST_PAIRS <= len(parts) <= len(reference.parts):
         return []
-    ours, theirs = (np.array([_excitation(parameters, part) for part in each]) for each in (parts, reference.parts))
+    ours, theirs = (
+        np.array([_excitation(parameters, part) for part in each]) for each in (parts, reference.parts)
+    )
     partners = [reference.parts[k] for k in linear_sum_assignment(np.abs(ours[:, None] - theirs).sum(-1))[1]]
     paired, alone = (
-        mean_estimates(parameters, parts, each, reference.centre, reference.covariance) for each in (partners, [])
+        mean_estimates(parameters, parts, each, reference.centre, reference.covariance)
+        for each in (partners, [])
     )
     seen = np.minimum(paired.parts, alone.parts) >= 2
-    tighter = seen.any() and np.median(paired.spread[seen] / alone.spread[seen].clip(min=1e-30)) < _TIGHTER * 2**0.5
+    tighter = (
+        seen.any() and np.median(paired.spread[seen] / alone.spread[seen].clip(min=1e-30)) < _TIGHTER * 2**0.5
+    )
     return partners if tighter else []
 
 
 def mean_estimates(
-    parameters: ParameterSet, parts: Sequence[Information], partners: Sequence[Information], centre: Values, covariance: Values
+    parameters: ParameterSet,
+    parts: Sequence[Information],
+    partners: Sequence[Information],
+    centre: Values,
+    covariance: Values,
 ) -> Estimates:
     """Over the parts, each less its partner's where they have `partners`."""
-    ours, theirs = ([Estimates.of(parameters, part, centre, covariance) for part in each] for each in (parts, partners))
+    ours, theirs = (
+        [Estimates.of(parameters, part, centre, covariance) for part in each] for each in (parts, partners)
+    )
     differences = [
         replace(
             new,

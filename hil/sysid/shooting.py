@@ -8,7 +8,8 @@ import numpy as np
 
 from hil.data.windows import Windows, spread_evenly
 from hil.stats import Values
-from hil.sysid.least_squares import FREEDOM, Linearisation, Prior, gauss_newton
+from hil.sysid.inverse_dynamics.joint_forces import MOVED, position_noise
+from hil.sysid.least_squares import FEWEST_WINDOWS, FREEDOM, Linearisation, Prior, gauss_newton
 from hil.sysid.parameters import ParameterSet
 from hil.sysid.simulation import replay_positions
 from sim_train.progress import Progress
@@ -24,6 +25,7 @@ def refine(
 ) -> tuple[Values, Linearisation]:
     """The values that replay these windows best, from `start` or the prior's mean, whichever is nearer."""
     mj, free = parameters.model.mj, np.flatnonzero(prior.std > 0)
+    windows = _mostly_moving(windows, position_noise(parameters.model))
     steps = float(np.median(windows.time[:, -1])) / mj.opt.timestep
     windows = windows.some(
         spread_evenly(range(len(windows)), max(1, round(_EFFORT / (steps * mj.nv * len(free)))))
@@ -67,6 +69,13 @@ def refine(
 
     start = best(np.array([prior.mean, start]), len(ticks))
     return gauss_newton(parameters, prior, start, linearise, thorough=True, shorten=shorten)
+
+
+def _mostly_moving(windows: Windows, noise: Values) -> Windows:
+    """A robot at rest soon has no more to tell, and its windows would make all the others outliers."""
+    moves = (windows.sensors["joint_pos"][:, windows.lead :].std(1) > MOVED * noise).any(1)
+    moving, still = np.flatnonzero(moves).tolist(), np.flatnonzero(~moves).tolist()
+    return windows.some(sorted(moving + spread_evenly(still, max(FEWEST_WINDOWS, len(moving) // 4))))
 
 
 def _level(residual: Values) -> Values:

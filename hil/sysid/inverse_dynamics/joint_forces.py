@@ -13,6 +13,7 @@ from hil.sysid.inverse_dynamics.trajectory import Trajectory
 from sim_train import actuator
 from sim_train.physics.model import Model
 
+MOVED = 10.0  # times an encoder's noise: a joint whose positions spread less is at rest
 _SMALLEST_NOISE = 1e-4  # rad or m
 _KEPT = 7
 
