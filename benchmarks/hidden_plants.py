@@ -90,9 +90,10 @@ def trial(name: str, seed: int, folder: Path) -> dict[str, Any]:
     except RigFault:  # it ran into a limit, and the recording holds the motion until then
         pass
     fit = identify(robot, [path], fixed_base=True)
+    found = {name: each for name, each in fit.parameters.items() if name in truth}
     return {
-        "inside": {name: each.low <= truth[name] <= each.high for name, each in fit.parameters.items()},
-        "determined": [name for name, each in fit.parameters.items() if each.determined],
+        "inside": {name: each.low <= truth[name] <= each.high for name, each in found.items()},
+        "determined": [name for name, each in found.items() if each.determined],
         "error_ratio": fit.error_after / fit.error_before,
     }
 

@@ -1,4 +1,4 @@
-"""The gate on public logs of real robots, with one set of settings. DATA is as docs/benchmarks.md lays out."""
+"""The gate on public logs of real robots, with one set of settings. docs/benchmarks.md lays out DATA."""
 
 import argparse
 import os

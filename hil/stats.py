@@ -17,6 +17,7 @@ FALSE_ALARMS = {"losses": 0.01, "motion": 0.015, "sensors": 0.005}
 OUTSIDE_THE_INTERVAL = 0.1  # every interval is 90%
 CONFIDENCE = float(stats.norm.isf(OUTSIDE_THE_INTERVAL / 2))  # its reach, in standard deviations
 _TAIL = 0.01
+_TAIL_TO_STD = 1 / stats.norm.isf(_TAIL)
 _BISECTIONS = 24
 
 
@@ -49,9 +50,10 @@ def rank(robot: Values, baseline: Values, floors: Values, errors: Values | float
         ]
     )
     place = min(len(baseline), math.ceil((1 - FALSE_ALARMS["losses"]) * (len(baseline) + 1)))
-    return Ranking(
-        _standardise(robot, baseline, floors, errors), float(np.sort(left_out)[place - 1]), left_out
-    )
+    # Robots that hardly differ all score near 0, which says nothing of how far `errors` may take another.
+    normal = stats.norm.isf(FALSE_ALARMS["losses"] / 2 / len(robot))
+    threshold = float(max(np.sort(left_out)[place - 1], normal))
+    return Ranking(_standardise(robot, baseline, floors, errors), threshold, left_out)
 
 
 def _standardise(robot: Values, others: Values, floors: Values, errors: Values | float = 0.0) -> Values:
@@ -60,7 +62,7 @@ def _standardise(robot: Values, others: Values, floors: Values, errors: Values |
     Otherwise one long-tailed statistic would set the threshold, and blind all the rest.
     """
     low, median, high = np.quantile(others, (_TAIL, 0.5, 1 - _TAIL), axis=0)
-    tail = np.where(robot < median, median - low, high - median) / stats.norm.isf(_TAIL)
+    tail = np.where(robot < median, median - low, high - median) * _TAIL_TO_STD
     return (robot - median) / np.hypot(np.maximum.reduce([robust_spread(others), tail, floors]), errors)
 
 

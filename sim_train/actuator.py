@@ -23,7 +23,8 @@ class Motors:
     kd: Array
     command_gain: Array  # kp where a command is a position, and 1 where it is a torque
     limit: Array
-    droop: Array  # N m s/rad by which a drive's limit falls with speed
+    stall: Array  # N m that a motor with a no-load speed gives at rest
+    droop: Array  # N m s/rad by which that falls with speed, on a drive
     back_emf: Array  # N m s/rad that a servo loses with speed, at any voltage
     dead_zone: Array  # N m that backlash takes off: across the free play nothing pulls
     strength: Array
@@ -49,6 +50,7 @@ def motors_of(robot: RobotSpec, values: Mapping[str, Array], array: Callable[[li
         kd=array([each.kd * each.kd_factor for each in actuators]) * values["kd"],
         command_gain=kp + by_torque,
         limit=limit,
+        stall=array([each.torque_limit if each.no_load_speed else _UNLIMITED for each in actuators]),
         droop=limit / no_load_speed * (1 - is_servo),
         back_emf=limit / no_load_speed * is_servo,
         dead_zone=kp * values["backlash"] / 2,
@@ -83,7 +85,7 @@ def drive_torque(motors: Motors, command: Array, position: Array, velocity: Arra
 def motor_torque(motors: Motors, asked: Array, velocity: Array) -> Array:
     """What the motor gives for `asked`, once its lag has passed."""
     lost = velocity * motors.droop
-    torque = asked.clip((-motors.limit - lost).clip(max=0), (motors.limit - lost).clip(min=0))
+    torque = asked.clip((-motors.stall - lost).clip(max=0), (motors.stall - lost).clip(min=0))
     torque = torque - torque.clip(-motors.dead_zone, motors.dead_zone)
     return (torque - velocity * motors.back_emf) * motors.strength
 

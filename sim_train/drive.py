@@ -53,10 +53,13 @@ class Drive:
         position = plant.driven(plant.position) + self._zero
         return drive_torque(plant.motors, self.follow(command), position, plant.driven(plant.velocity))
 
-    def follow(self, command: Tensor, at_once: bool = False) -> Tensor:
+    def aim(self, target: Tensor, speed: Tensor) -> None:
+        """Set the servos' inner targets, for robots that start in motion."""
+        self._target.copy_(target)
+        self._target_speed.copy_(speed)
+
+    def follow(self, command: Tensor) -> Tensor:
         """Move the servos' inner targets one physics step towards `command`, and give them."""
-        if at_once:
-            self._target.copy_(command)
         if not self._has_inner_target:
             return command
         plant = self._plant

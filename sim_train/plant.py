@@ -67,6 +67,10 @@ class Plant:
         self.physics.configure(chosen, self.parameters)
         self.follow.copy_(actuator.lag_share(self.parameters["motor_lag"], self.timestep))
         self._dry_friction.copy_(self.parameters.dry_friction())
+        self.update_motors()
+
+    def update_motors(self) -> None:
+        """Apply `parameters` to the motor law alone."""
         for name, values in vars(self._motors()).items():
             getattr(self.motors, name).copy_(values)
 

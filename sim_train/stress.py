@@ -67,15 +67,16 @@ class Worsening(Env):
 
     def step(self, command: Tensor) -> Transition:
         self.set_parameters()
-        self._drive.reset(~self.plant.everyone)  # which takes up the new gains, and arms nobody
+        self.plant.update_motors()
+        self._drive.reset(~self.plant.everyone)  # which takes up the new delays, and arms nobody
         return super().step(command)
 
 
 class _Loaded(Plant):
     load: Tensor | float = 0.0  # N m, added at each motor
 
-    def step(self, torque: Tensor, sense: bool = True) -> None:
-        super().step(torque + self.load, sense)
+    def step(self, torque: Tensor, sense: bool = True, powered: Tensor | None = None) -> None:
+        super().step(torque + self.load, sense, powered)
 
 
 class Stress(Worsening):

@@ -174,7 +174,7 @@ def _starved(recording: Recording) -> bool:
 
 
 def made_by(bundle: Bundle, paths: Sequence[Path]) -> tuple[bool, str]:
-    """Whether the bundle's policy made these recordings, and for a log that it did not make, how that shows."""
+    """Whether the bundle's policy made these recordings, and if it did not make a log, how that shows."""
     if any(read_header(path).bundle_digest == bundle.digest for path in paths):
         return True, ""
     if not all(read_header(path).log for path in paths):

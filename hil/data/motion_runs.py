@@ -66,7 +66,8 @@ def read_logged(robot: RobotSpec, paths: Sequence[Path]) -> Logged:
         check_robot(recording, robot, path)
         if _gains(recording.robot) != _gains(recordings[0].robot):
             raise InputError(f"{path} was recorded with other gains than {paths[0]}. Give each kind apart.")
-    episodes, notes, seen, counters = [], [], set(), Counter[str]()
+    episodes: list[RecordedEpisode] = []
+    notes, seen, counters = [], set[bytes](), Counter[str]()
     for path, recording in zip(paths, recordings, strict=True):
         fresh = {fingerprint(each): each for each in recording.episodes if fingerprint(each) not in seen}
         if len(fresh) < len(recording.episodes):
@@ -100,8 +101,8 @@ def shared_episodes(first: Sequence[RecordedEpisode], second: Sequence[RecordedE
 def refuse_own_baseline(episodes: Sequence[RecordedEpisode], approved: Sequence[RecordedEpisode]) -> None:
     if count := shared_episodes(episodes, approved):
         raise InputError(
-            f"The baseline holds {count} of the very episodes to be judged, and a recording cannot differ from "
-            "itself. Give an earlier recording as the baseline."
+            f"The baseline holds {count} of the very episodes to be judged, and a recording cannot differ "
+            "from itself. Give an earlier recording as the baseline."
         )
 
 

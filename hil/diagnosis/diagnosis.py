@@ -72,7 +72,7 @@ def diagnose(
     healthy: Healthy,
     idle: Sequence[Readings] = (),
 ) -> Diagnosis:
-    """Name what is wrong with a robot. It needs no policy: only the model, and what was read and commanded."""
+    """Name what is wrong with a robot. It needs no policy: only the model, the readings and the commands."""
     model, reference = parameters.model, healthy.reference
     if len(reference.centre) != len(parameters):
         raise InputError("The two runs drove their motors in different modes. Give recordings of one kind.")
@@ -90,6 +90,8 @@ def diagnose(
     )
     miswired, episodes, isolation = _check_wiring(parameters, sensors.episodes, isolation, healthy)
     if miswired:  # each joint's noise is its own
+        mistakes_found = [each.fault for each in miswired if each.fault]
+        idle = [wiring.rewired(each, model.scene.robot, mistakes_found) for each in idle]
         sensors = replace(sensors, gauges=check_sensors(model.scene.robot, episodes, counters, idle).gauges)
 
     unsteady, zeros = check_zeros(model, episodes)

@@ -76,12 +76,13 @@ class Dynamics:
             hypothesis, fault.size + fault.reach * np.array([0, -1, 1]), self.since_approved
         )
         support = (
-            f"{abs(fault.size) / fault.threshold:.1f} times as far from {self.healthy} as a healthy robot may be, "
-            f"over {self.isolation.fit.trajectory.seconds:.3g} s of motion"
+            f"{abs(fault.size) / fault.threshold:.1f} times as far from {self.healthy} as a healthy "
+            f"robot may be, over {self.isolation.fit.trajectory.seconds:.3g} s of motion"
         )
         if kind not in KINDS or (kind == "friction" and size < 0):
             noun, way = _NOUNS.get(kind, kind), "higher" if fault.size > 0 else "lower"
-            text = f"The motion is best fitted by a {way} {noun} of {hypothesis.part or 'every part'}: {support}."
+            part = hypothesis.part or "every part"
+            text = f"The motion is best fitted by a {way} {noun} of {part}: {support}."
             return Cause(UNEXPLAINED, evidence=text)
         cause = Cause(
             kind, joint=hypothesis.part, evidence=f"The fit lies {support}.", sliding=self._slides(hypothesis)

@@ -67,6 +67,8 @@ def _read(gauge: Gauge, error: Scatter | None, approved: Gauge | None, chance: f
         )
     chance_alone = stats.t.isf(chance, error.parts - 1 if error else math.inf) * std
     ends_with_training = error and not approved and least < most  # the range itself says what matters
-    threshold = max(float(chance_alone), 0.0 if ends_with_training else gauge.smallest) + gauge.margin
+    threshold = (
+        max(float(chance_alone), 0.0 if ends_with_training else gauge.smallest * max(1, most)) + gauge.margin
+    )
     is_fault = size > most + threshold or (size < least - threshold and not gauge.less_is_harmless)
     return Reading(cause.sized(size, size - reach, size + reach), is_fault, most + threshold + reach)

@@ -30,9 +30,7 @@ _UNNAMED = 0.1  # the share of false alarms, and of belief, that a quantity with
 _BORROWED = 8.0  # degrees of freedom
 _WORSE = 2.0  # times a healthy residual
 _NEAR_TIE = 0.1  # a share of the odds
-_UNSEEN = (
-    0.1  # a large fault's square over its estimate's variance, below which the motion says nothing of it
-)
+_UNSEEN = 2.0  # standard deviations: if a large fault is nearer than this, the motion says nothing of it
 _LESS_IS_HARMLESS = ("delay", "motor_lag", "backlash")
 
 
@@ -103,7 +101,7 @@ class FaultIsolation:
 
     @property
     def excess(self) -> float:
-        """The largest fault over its threshold, or the most that a residual has grown. Past 1, something is amiss."""
+        """The largest fault over its threshold, or a residual's growth. Past 1, something is amiss."""
         named = (each for each in self.sensitivity if each.is_fault or each.hypothesis.kind in FAULT_OF)
         sizes = [abs(each.size) / each.threshold for each in named]
         return max([*sizes, *(each.residual / each.healthy / _WORSE for each in self.misfits)])
@@ -129,7 +127,7 @@ class FaultIsolation:
         size = np.maximum(mean.size, np.minimum(lowest, 0))
 
         resolved = mean.weight * fault_size**2
-        error = np.where(resolved > _UNSEEN, error, np.inf)
+        error = np.where(resolved > _UNSEEN**2, error, np.inf)
         rates, ranges = self._rates[: len(size)], mean.gains @ np.c_[np.diag(reference.reach), loose.T]
         smallest = self._mean_over_places(reference.smallest)
         threshold = np.maximum(upper_quantile(ranges, error, freedom, rates / 2), smallest)

@@ -83,7 +83,7 @@ def _scale(channel: _Channel, weights: Values) -> list[Gauge]:
     factor = float(summed @ moved / (moved @ moved))
     std = float((summed - factor * moved).std() / np.linalg.norm(moved))
     # A gait that keeps step with the clock hides the same jolts at every stride. The robust fit skips those.
-    factor = float(np.median([factor, 1.0, weights.sum() if factor < 1 else factor]))
+    factor = float(np.median([factor, 1.0, 1 / max(weights.sum(), 1e-9) if factor < 1 else factor]))
     evidence = (
         f"The rate of {channel.name} reads {factor:.2f} times its position's. Run `driftgate calibrate`."
     )

@@ -14,7 +14,7 @@ from hil.diagnosis.sensors import check_sensors
 from hil.stats import Values
 from hil.sysid.imu import can_be_fitted
 from hil.sysid.inverse_dynamics.fit import fit, trajectory_of, unexplained_by
-from hil.sysid.inverse_dynamics.trajectory import PIECE
+from hil.sysid.inverse_dynamics.trajectory import PIECE, Trajectory
 from hil.sysid.model_error import Reference, SampledFit, healthy_ranges, of_sampled_robots
 from hil.sysid.parameters import ParameterSet, longest_delay, trained_range
 from hil.sysid.simulation import give, replay
@@ -63,7 +63,8 @@ class SampledRobots:
     def measure(self, recorded: Sequence[Sequence[RecordedEpisode]], progress: Progress) -> Reference:
         """Diagnose each robot's episodes, and compare with what it truly is."""
         parameters, robot = self.parameters, self.plant.scene.robot
-        healthy, fits, errors = healthy_ranges(parameters), [], defaultdict(list)
+        healthy, fits = healthy_ranges(parameters), []
+        errors: defaultdict[str, list[float]] = defaultdict(list)
         for index, episodes in enumerate(recorded):
             progress(STAGE, index / ROBOTS, f"on {ROBOTS} simulated robots")
             sensors = check_sensors(robot, episodes, {})
@@ -74,19 +75,7 @@ class SampledRobots:
                 trajectory_of(parameters, sensors.episodes) if can_be_fitted(parameters.model) else None
             )
             if trajectory:
-                fitted, nominal = (
-                    fit(parameters, trajectory, healthy.prior(parameters)),
-                    unexplained_by(parameters, trajectory, healthy.centre),
-                )
-                fits.append(
-                    SampledFit(
-                        fitted.linear.information(),
-                        fitted.unexplained.by_joint(),
-                        nominal.by_joint(),
-                        self.truth[index],
-                        trajectory.seconds,
-                    )
-                )
+                fits.append(self._fit(index, trajectory, healthy))
         reference = of_sampled_robots(parameters, fits) if len(fits) > 1 else healthy
         gauges = {
             name: Scatter(centre=np.mean(each), std=np.std(each, ddof=1), parts=len(each))
@@ -94,6 +83,15 @@ class SampledRobots:
             if len(each) > 1
         }
         return replace(reference, scatter={**reference.scatter, **gauges})
+
+    def _fit(self, robot: int, trajectory: Trajectory, healthy: Reference) -> SampledFit:
+        parameters, truth = self.parameters, self.truth[robot]
+        fitted = fit(parameters, trajectory, healthy.prior(parameters))
+        untrained = unexplained_by(
+            parameters, trajectory, np.where(parameters.is_trained, parameters.nominal, truth)
+        )
+        residuals = fitted.unexplained.by_joint(), untrained.by_joint()
+        return SampledFit(fitted.linear.information(), *residuals, truth, trajectory.seconds)
 
     def _true_size(self, robot: int, kind: str, healthy: tuple[float, float]) -> float | None:
         """None for the link's gauges, which count and do not estimate."""
@@ -106,7 +104,7 @@ class SampledRobots:
 def replayed_reference(
     parameters: ParameterSet, episodes: Sequence[RecordedEpisode], progress: Progress
 ) -> Reference:
-    """For recordings with no policy to simulate: the sampled robots play their commands, a piece at a time."""
+    """For recordings with no policy to simulate: the sampled robots play pieces of their commands."""
     model = parameters.model
     lengths = PIECE / 2.0 ** np.arange(3)
     cuts = (
@@ -139,7 +137,7 @@ def _as_episodes(
             yield replace(
                 like,
                 sensors={name: each[row] for name, each in readings.items()},
-                device_time=windows.time[row, windows.lead :],
+                device_time=windows.time[row, windows.lead :].astype(np.float64),
                 delay=np.full(windows.ticks + 1, delays[row] if timed else np.nan),
                 command=windows.command[row, windows.lead :].astype(np.float32),
                 torque=None,

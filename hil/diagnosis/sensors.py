@@ -26,7 +26,7 @@ def check_sensors(
     counters: Mapping[str, int],
     idle: Sequence[Readings] = (),
 ) -> SensorCheck:
-    """`idle` readings are of the disarmed robot, after episodes that were too short to judge its sensors by."""
+    """`idle` readings are of the disarmed robot, after episodes too short to judge its sensors by."""
     timing = Timing.of([*episodes, *idle], robot, counters)
     mistakes, gauges, mended = check_imu([*(as_applied(each, robot) for each in episodes), *idle], robot)
     if not any(each.log for each in episodes):  # an imported log's noise was read off the log itself

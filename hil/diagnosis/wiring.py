@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from deploy.recording import RecordedEpisode
+from deploy.recording import AnyReadings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.diagnosis.cause import Cause
 from hil.diagnosis.isolation import FaultIsolation
@@ -83,8 +83,9 @@ def by_motion(
     before, after = (each.fit.unexplained.by_joint() for each in (as_read, mended))
     worst = int(np.argmax(before / after))
     evidence = (
-        f"With this undone, the motion fits {'far better' if mended.excess > 1 else 'with no fault'}. What is "
-        f"unexplained of the forces on {list(robot.joints)[worst]} goes from {before[worst]:.0%} to {after[worst]:.0%}."
+        f"With this undone, the motion fits {'far better' if mended.excess > 1 else 'with no fault'}. "
+        f"What is unexplained of the forces on {list(robot.joints)[worst]} "
+        f"goes from {before[worst]:.0%} to {after[worst]:.0%}."
     )
     if mirrored := [str(each[0]) for each in tied if each[0] != fault]:
         evidence += (
@@ -151,12 +152,20 @@ def _undo(fault: Fault, episodes: Sequence[RecordedEpisode], robot: RobotSpec) -
     encoders, motors = channel_maps(robot, [fault])
     undone = []
     for each in episodes:
-        sensors = each.sensors | {
-            name: each.sensors[name] @ encoders.T for name in ("joint_pos", "joint_vel")
-        }
         start = dict(zip(robot.joints, (encoders @ list(each.measured_start.values())).tolist(), strict=True))
-        undone.append(replace(each, sensors=sensors, command=each.command @ motors.T, measured_start=start))
+        undone.append(
+            replace(rewired(each, robot, [fault]), command=each.command @ motors.T, measured_start=start)
+        )
     return undone
+
+
+def rewired(readings: AnyReadings, robot: RobotSpec, faults: Sequence[Fault]) -> AnyReadings:
+    """With the joints' readings as they would be without these mistakes, undone in this order."""
+    sensors = dict(readings.sensors)
+    for fault in faults:
+        encoders, _ = channel_maps(robot, [fault])
+        sensors |= {name: sensors[name] @ encoders.T for name in ("joint_pos", "joint_vel")}
+    return replace(readings, sensors=sensors)
 
 
 def _away(episodes: Sequence[RecordedEpisode]) -> Values:

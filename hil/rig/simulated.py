@@ -108,8 +108,8 @@ class Rig:
         self.firmware.close()
 
     def _move(self) -> None:
-        torque, powered = self._drives.step(self.firmware.board.drive_commands(), self._sensors)
-        torque, powered = (torch.from_numpy(self._wiring.drive(each))[None] for each in (torque, powered))
+        by_channel = self._drives.step(self.firmware.board.drive_commands(), self._sensors)
+        torque, powered = (torch.from_numpy(self._wiring.drive(each))[None] for each in by_channel)
         self.plant.step(torque, self._reports_after(1), powered != 0)
 
     def _reports_after(self, steps: int) -> bool:

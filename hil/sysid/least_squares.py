@@ -63,7 +63,7 @@ class Linearisation:
 
     @cached_property
     def overdispersion(self) -> float:
-        """The factor by which the scores of groups, or of episodes, scatter more than independent errors would make them."""
+        """How many times more the scores of groups, or of episodes, scatter than independent ones would."""
         scores = np.vecmat(self.residual, self.jacobian)
         information = np.einsum("wrp,wrp->p", self.jacobian, self.jacobian)
         factors, seen = [1.0], information > 0
@@ -79,7 +79,7 @@ class Linearisation:
         return Information(matrix, score + matrix @ self.values)
 
     def parts(self) -> list[NDArray[np.bool_]]:
-        """Each part's windows. A part is an episode, or a stretch of one if they are few, or several if many."""
+        """Each part's windows. A part is an episode: less if they are few, and more if they are many."""
         episode = np.unique(self.episode, return_inverse=True)[1]
         count = episode.max() + 1
         episode = episode * min(count, _MOST_PARTS) // count

@@ -67,7 +67,7 @@ class Estimates:
     def of(
         parameters: ParameterSet, information: Information, centre: Values, covariance: Values
     ) -> "Estimates":
-        """By generalised least squares, for a robot that is otherwise at `centre` give or take `covariance`."""
+        """By generalised least squares, for a robot otherwise at `centre`, give or take `covariance`."""
         scale, directions = parameters.scale, directions_of(parameters)
         system = np.eye(len(scale)) + (covariance @ information.matrix) * np.outer(1 / scale, scale)
         filters = np.linalg.solve(system, (directions / scale).T).T * scale
@@ -84,7 +84,7 @@ class Estimates:
 
     @staticmethod
     def mean(parts: Sequence["Estimates"]) -> "Estimates":
-        """A part counts by its weight, so one whose motion cannot show a fault adds nothing to its scatter."""
+        """A part counts by its weight, so one that cannot show a fault adds nothing to its scatter."""
         sizes, weights = np.array([(each.size, each.weight) for each in parts]).swapaxes(0, 1)
         # One motion that the model cannot follow should neither move the mean nor hide every fault.
         away = (
@@ -204,7 +204,7 @@ class SampledFit:
 
     information: Information
     residual: Values
-    nominal_residual: Values  # that the nominal robot's equations leave on its motion
+    nominal_residual: Values  # that is left if all that training randomises is taken as nominal
     truth: Values
     seconds: float
 
@@ -242,12 +242,12 @@ def of_sampled_robots(parameters: ParameterSet, fits: Sequence[SampledFit]) -> R
 
 
 def with_fitted_file(sampled: Reference, parameters: ParameterSet) -> Reference:
-    """Widened, so that both the simulated robots and the real one that their file was fitted to are healthy."""
+    """Widened, to hold both the simulated robots and the real one that their file was fitted to."""
     real, scatter = of_fitted_file(parameters), dict(sampled.scatter)
     for name in scatter.keys() & real.scatter.keys():
         ours, theirs = scatter[name], real.scatter[name]
-        centre = max(ours.centre, theirs.centre) if name.startswith(RESIDUAL) else ours.centre
-        scatter[name] = ours.model_copy(update={"centre": centre, "std": max(ours.std, theirs.std)})
+        level = max(ours.centre, theirs.centre) if name.startswith(RESIDUAL) else ours.centre
+        scatter[name] = ours.model_copy(update={"centre": level, "std": max(ours.std, theirs.std)})
     reach = sampled.reach + np.abs(sampled.centre - real.centre) / 2
     centre = (sampled.centre + real.centre) / 2
     bias, covariance = (sampled.bias + real.bias) / 2, np.diag(reach**2 / 3)

@@ -49,6 +49,7 @@ class ParameterSet:
         self.all: list[Parameter] = []
         self.places: dict[str, list[int]] = {}
         self._nominal: dict[str, Values] = {}
+        self.is_trained: list[bool] = []
         rows = [row for kind, each in QUANTITIES.items() if each.in_equations for row in self._add(kind)]
         self.nominal, self.low, self.high, self.tolerance, self.prior, self.least, self.most = np.array(
             rows
@@ -107,6 +108,7 @@ class ParameterSet:
         for column, part in enumerate(part_names(model, kind)):
             if _has(model, kind, column):
                 self.places.setdefault(kind, []).append(len(self.all))
+                self.is_trained.append(bool(trained[column]))
                 self.all.append(Parameter(kind, part, column))
                 yield *(each[column] for each in (nominal, low, high, tolerance, prior)), least, most
 

@@ -100,8 +100,8 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     drive = Drive(plant)
     drive.reset(plant.everyone)
     # Before the start, the measured motion says what the motors were doing.
-    drive.follow(commands[0], at_once=True)
-    driven = (_by_step(each[..., model.actuated]) for each in (position, velocity))
+    driven = [_by_step(each[..., model.actuated]) for each in (position, velocity)]
+    drive.aim(driven[0][0], driven[1][0])
     for command, at, speed in zip(commands[:lead], *driven, strict=False):
         asked = actuator.drive_torque(plant.motors, drive.follow(command), at, speed)
         plant.torque.lerp_(actuator.motor_torque(plant.motors, asked, speed), plant.follow)
@@ -112,7 +112,7 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     for command in commands[lead:]:
         plant.step(drive.torque(command))
         rows.append(plant.truth())
-    steps, read = np.arange(len(rows))[None], times[:, windows.lead :]
+    steps, read = np.arange(len(rows), dtype=float)[None], times[:, windows.lead :]
     return {
         name: between(steps, torch.stack([each[name] for each in rows], dim=1).double().numpy(), read)
         for name in model.scene.robot.sensor_widths

@@ -15,13 +15,16 @@ from sim_train.progress import Progress
 from sim_train.robot_file import Robot
 
 FEWEST_SECONDS = 2.0
-NO_LOSSES = "Another controller made these recordings, so they have no losses of their own. Only the dynamics are judged."
+NO_LOSSES = (
+    "Another controller made these recordings, so they have no losses of their own. "
+    "Only the dynamics are judged."
+)
 
 
 def compare_dynamics(
     robot: Robot, recordings: Sequence[Path], progress: Progress, baseline: Sequence[Path], fixed_base: bool
 ) -> Comparison:
-    """Judge recordings by their motion alone, against the approved ones in `baseline` or else the robot file."""
+    """Judge recordings by their motion alone, against the approved `baseline` or else the robot file."""
     logged, name = read_logged(robot.spec, recordings), robot.spec.name
     approved = read_logged(robot.spec, baseline) if baseline else None
     if approved:

@@ -4,8 +4,10 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from deploy.bundle import Bundle
 from deploy.contract import ScriptedEpisode
@@ -59,7 +61,7 @@ def _measure(
     robots, watch = SampledRobots(parameters, len(scripts)), watching(monitor)
     starts = ScriptedStarts(scene, [each for each in scripts for _ in range(ROBOTS)])
 
-    def watch_and_record(signals: Signals) -> Signals:
+    def watch_and_record(signals: Signals) -> dict[str, Tensor]:
         return watch(signals) | {name: signals[name] for name in (*scene.robot.sensor_widths, "command")}
 
     trace = run_episodes(
@@ -100,13 +102,13 @@ def _episode(
     command = trace.rows["command"][1 : steps + 1, column].numpy()  # a row holds the command that led to it
     return RecordedEpisode(
         sensors={name: trace.rows[name][: steps + 1, column].numpy() for name in robot.sensor_widths},
-        device_time=np.arange(steps + 1) * robot.period,
+        device_time=np.arange(steps + 1, dtype=np.float64) * robot.period,
         delay=np.full(steps + 1, delay),
         script=script,
         measured_start=script.start,
         explore=False,
         end="terminated" if trace.terminated[column] else "timeout",
-        goal=np.tile(np.float32(script.goal), (steps + 1, 1)),
+        goal=np.tile(np.array(script.goal, np.float32), (steps + 1, 1)),
         action=command,
         command=command,
         noise=0 * command,
@@ -126,7 +128,7 @@ def _pack(error: OwnError) -> dict[str, Floats]:
 
 def _unpack(arrays: Mapping[str, Floats]) -> OwnError:
     values = json.loads(arrays["json"].astype(np.uint8).tobytes())
-    vectors = {name: np.array(values[name]) for name in _VECTORS}
+    vectors: dict[str, Any] = {name: np.array(values[name]) for name in _VECTORS}
     reference = Reference(
         **vectors,
         covariance=np.diag(vectors["reach"] ** 2 / 3),

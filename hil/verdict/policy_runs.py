@@ -100,9 +100,10 @@ def compare(
         which = " of both runs" if approved else ""
         return judged.needing(short, f"No drift shows yet, but there is too little{which} to pass on.")
     if judged.success_rate is not None and judged.success_rate < least_success:
+        like = "the approved run" if approved else "the simulated ones"
         summary = (
-            f"The policy fails: {judged.success_rate:.0%} of its episodes succeeded, and {least_success:.0%} must. "
-            f"The robot is not the cause, since it behaves like {'the approved run' if approved else 'the simulated ones'}."
+            f"The policy fails: {judged.success_rate:.0%} of its episodes succeeded, and "
+            f"{least_success:.0%} must. Nothing has drifted: the robot behaves like {like}."
         )
         return replace(judged, verdict="fail", summary=summary)
     return judged.needing(subject.scene.episode, diagnosis.unfitted) if diagnosis.unfitted else judged

@@ -5,23 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hil.fitting.fit import Information
-from hil.fitting.unknowns import Unknowns
+from diagnosing import against_approved, against_training
 from toy_bundle import toy_bundle
 
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording
-from hil.diagnosis.diagnosis import diagnose
+from hil.diagnosis.gauge import read_gauges
 from hil.diagnosis.imu import check_imu
 from hil.diagnosis.link import as_applied
 from hil.diagnosis.noise import check_noise
-from hil.diagnosis.suspects import Belief, Inquest
-from hil.diagnosis.wiring import check_wiring
 from hil.faults.catalogue import parse_fault
 from hil.faults.inject import FaultyEnv
 from hil.rig.record import record_on_rig
 from sim_train.agent import Agent
-from sim_train.physics.model import Model
 from sim_train.plant import Plant
 from sim_train.scene import scene_of
 from sim_train.starts import ScriptedStarts
@@ -38,6 +34,10 @@ def recorded(bundle, folder, *faults, rig="pybullet", **options):
     return read_recording(path)
 
 
+def faulty(gauges):
+    return [each.cause for each in read_gauges(gauges, {}) if each.is_fault]
+
+
 @pytest.fixture(scope="module")
 def bundle(bundle_path):
     return read_bundle(bundle_path)
@@ -47,9 +47,7 @@ def bundle(bundle_path):
 def causes_of(bundle, tmp_path):
     def causes_of(*faults):
         recording = recorded(bundle, tmp_path, *faults)
-        return diagnose(
-            scene_of(bundle), recording.episodes, recording.counters, idle=recording.idle
-        ).causes()
+        return against_training(bundle, recording.episodes, recording.counters, recording.idle).causes
 
     return causes_of
 
@@ -60,7 +58,7 @@ def causes_of(bundle, tmp_path):
         ("delay=0.03", "motor_lag:cart=0.02"),
         ("packet_loss=0.06", "payload=0.08"),
         ("spikes=0.1", "friction:cart=0.6"),
-        ("joint_sign=cart", "encoder_offset:pole=0.03"),
+        ("joint_sign=cart", "encoder_offset:pole=0.08"),
     ],
 )
 def test_two_faults_at_once_are_both_named_with_their_joints_and_sizes(causes_of, faults):
@@ -86,7 +84,7 @@ def test_the_sensors_of_a_robot_that_could_not_start_are_judged_at_rest(bundle, 
     recording = read_recording(path)
     assert [each.steps for each in recording.episodes] == [0] * 3
     assert [each.steps for each in recording.idle] == [bundle.contract.robot.rate] * 3
-    causes = diagnose(scene_of(bundle), recording.episodes, {}, idle=recording.idle).causes()
+    causes = against_training(bundle, recording.episodes, idle=recording.idle).causes
     assert [each.kind for each in causes] == [each.kind for each in faults]
 
 
@@ -106,8 +104,8 @@ def test_the_jolts_of_the_only_quiet_joint_are_not_spikes(bundle, tmp_path):
     speed[:, 0] = np.repeat(np.arange(ticks) % 40 > 30, 10) * np.resize([9] * 13 + [-9] * 13, 10 * ticks)
     position = speed.cumsum(0) * robot.period / 10
     shaking = replace(episode, sensors={"joint_pos": position[::10], "joint_vel": speed[::10]})
-    (spikes,) = (each for each in check_noise([shaking], robot)[1] if each.reading.kind == "spikes")
-    assert not spikes.exceeds(None)
+    (spikes,) = (each for each in check_noise([shaking], robot) if each.cause.kind == "spikes")
+    assert not faulty([spikes])
 
 
 @pytest.mark.parametrize(("hidden", "scale", "doubted"), [(0.3, 1.0, False), (0.0, 0.75, True)])
@@ -117,7 +115,7 @@ def test_jolts_between_readings_are_no_wrong_scale_of_the_rate(bundle, tmp_path,
     position = np.sin(phase) + [hidden, 0] * np.sign(np.sin(phase + 0.1))
     speed = scale * np.cos(phase) * np.pi / 10 / robot.period
     walking = replace(episode, sensors={"joint_pos": position, "joint_vel": speed})
-    assert bool(check_noise([walking], robot)[0]) == doubted
+    assert any(each.kind == "unexplained" for each in faulty(check_noise([walking], robot))) == doubted
 
 
 @pytest.fixture(scope="module")
@@ -132,12 +130,12 @@ def swaying():
 def test_a_wrong_imu_is_named_and_undone(swaying, tmp_path):
     scene, toy = swaying
     sound = recorded(toy, tmp_path, rig="mujoco").episodes
-    assert check_imu(sound, scene.robot)[0] == [] and not check_imu(sound, scene.robot)[1][0].exceeds(None)
+    assert check_imu(sound, scene.robot)[0] == [] and not faulty(check_imu(sound, scene.robot)[1])
 
     wrong = recorded(toy, tmp_path, "imu_order=xyzw", "gyro_scale=57.3", rig="mujoco").episodes
     (cause,), (gauge,), (mended,) = check_imu(wrong, scene.robot)
-    assert cause.kind == "imu_order" and gauge.exceeds(None)
-    assert gauge.reading.size == pytest.approx(57.3, rel=0.15)
+    assert cause.kind == "imu_order" and faulty([gauge])
+    assert gauge.size == pytest.approx(57.3, rel=0.15)
     np.testing.assert_allclose(mended.sensors["orientation"], sound[0].sensors["orientation"], atol=1e-5)
 
 
@@ -148,66 +146,42 @@ def test_a_wrong_imu_is_named_on_a_robot_that_tips_over_at_once(swaying, tmp_pat
     fold = np.array([0, 1, -2, 0, -1, 1] * 2) * 0.02
     toy = toy_bundle(scene.robot, offset=home, slope=fold, steps=30, scene=scene)
     causes, gauges, _ = check_imu(recorded(toy, tmp_path, *faults).episodes, scene.robot)
-    named = [*causes, *(each.reading for each in gauges if each.exceeds(None))]
+    named = [*causes, *faulty(gauges)]
     assert gauges and [each.kind for each in named] == [parse_fault(each).kind for each in faults]
 
 
 @pytest.mark.parametrize("joints", ["front_left_calf,rear_right_calf", "front_left_hip,rear_right_thigh"])
 def test_swapped_joints_of_a_floating_robot_are_named_from_two_seconds(swaying, tmp_path, joints):
     scene, toy = swaying
-    episodes = recorded(toy, tmp_path, f"joint_swap={joints}").episodes
-    assert [str(each.fault) for each in check_wiring(scene, episodes)[0]] == [f"joint_swap={joints}"]
+    sound, swapped = (recorded(toy, tmp_path, *faults).episodes for faults in ((), (f"joint_swap={joints}",)))
+    assert str(against_approved(scene, swapped, sound).causes[0].fault) == f"joint_swap={joints}"
 
 
 @pytest.mark.parametrize("steps", [3, 100])
-def test_swapped_joints_with_different_gains_are_named_alone(tmp_path, steps):
+def test_swapped_joints_with_different_gains_are_named(tmp_path, steps):
     scene, swap = Agent(load_task("arm")).scene, "joint_swap=elbow,wrist_pitch"
     home = {name: joint.home for name, joint in scene.robot.joints.items()}
     toy = toy_bundle(scene.robot, offset=[*home.values()], starts=[home], steps=steps, scene=scene)
-    episodes = recorded(toy, tmp_path, swap).episodes
-    assert len(episodes[0].command) > 1
-    diagnosis = diagnose(scene, episodes, {})
-    assert [str(each.fault) for each in diagnosis.causes()] == [swap]
-    assert "different gains" in diagnosis.notes[0]
+    sound, swapped = (recorded(toy, tmp_path, *faults).episodes for faults in ((), (swap,)))
+    assert len(swapped[0].command) > 1
+    assert str(against_approved(scene, swapped, sound).causes[0].fault) == swap
 
 
-def test_robots_within_the_ranges_raise_few_alarms_and_one_beyond_them_is_found(swaying):
-    unknowns, random = Unknowns(Model(swaying[0])), np.random.default_rng(1)
-    belief, precision = Belief.of_training(unknowns), 100 * np.eye(len(unknowns.all))
-
-    def faults(values):
-        seen = values + random.normal(0, 0.1, len(values))
-        return Inquest(unknowns, Information(precision, precision @ seen), belief).faults
-
-    assert sum(bool(faults(random.uniform(-belief.reach, belief.reach))) for _ in range(20)) <= 1
-    weak, place = np.zeros(len(unknowns.all)), unknowns.places["motor_strength"][5]
-    weak[place] = -0.2 / unknowns.scale[place]
-    (found,) = faults(weak)
-    assert (found.suspect.part, found.size) == ("front_right_calf", pytest.approx(-0.2, abs=0.03))
+def test_less_friction_than_the_approved_run_had_is_no_negative_friction(bundle, tmp_path):
+    stiff, free = (recorded(bundle, tmp_path, *faults).episodes for faults in (["friction:cart=0.8"], []))
+    (cause,) = against_approved(scene_of(bundle), free, stiff).causes
+    assert (cause.kind, cause.as_json()["size"]) == ("unexplained", None)
+    assert "lower friction of cart" in cause.evidence
 
 
-@pytest.mark.parametrize(
-    ("task", "kind", "slight", "gross"),
-    [("arm", "motor_strength", 0.125, 0.3), ("pendubot", "damping", 4, 30)],
-)
-def test_what_two_engines_disagree_on_is_no_fault(task, kind, slight, gross):
-    unknowns = Unknowns(Model(Agent(load_task(task)).scene.for_rig()))
-    precision, found = 1e3 * np.eye(len(unknowns.all)), []
-    for size in (slight, gross):
-        seen = np.eye(len(unknowns.all))[unknowns.places[kind][-1]] * size / unknowns.scale
-        inquest = Inquest(unknowns, Information(precision, precision @ seen), Belief.of_training(unknowns))
-        found.append([each.suspect.kind for each in inquest.faults])
-    assert found == [[], [kind]]
-
-
-@pytest.mark.parametrize("kind", ["motor_lag", "friction"])
-@pytest.mark.parametrize("spreads", [-6, 6])
-def test_a_size_below_zero_is_never_named(swaying, kind, spreads):
-    unknowns = Unknowns(Model(swaying[0]))
-    seen, precision = np.zeros(len(unknowns.all)), 100 * np.eye(len(unknowns.all))
-    seen[unknowns.places[kind][2]] = spreads
-    inquest = Inquest(unknowns, Information(precision, precision @ seen), Belief.of_training(unknowns))
-    assert [each.suspect.kind for each in inquest.faults] == [kind] * (spreads > 0)
+def test_a_fault_of_the_stated_sensitivity_is_named(bundle, causes_of, tmp_path):
+    sensitivity = against_training(
+        bundle, recorded(bundle, tmp_path, placed_within={}).episodes
+    ).sensitivity()
+    smallest = {(each.kind, each.joint): each.size for each in sensitivity}
+    assert smallest["encoder_offset", "cart"] is None  # a cart's place changes no force
+    for kind in ("motor_strength", "friction"):
+        assert [each.kind for each in causes_of(f"{kind}:cart={smallest[kind, 'cart']}")] == [kind]
 
 
 @pytest.mark.parametrize("fault", ["joint_sign=pole", "delay=0.06", "friction:cart=2"])

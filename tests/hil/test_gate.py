@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pytest
@@ -14,10 +15,11 @@ from small import SAMPLES
 from deploy.bundle import read_bundle
 from deploy.recording import read_recording
 from firmware_bridge.errors import InputError
-from hil.data.evidence import gather
+from hil.data.evidence import gather, made_by
+from hil.data.logs.convert import import_logs
 from hil.diagnosis.cause import Cause
 from hil.faults.catalogue import parse_fault
-from hil.gate import run_gate
+from hil.gate import judge, run_gate
 from hil.report.page import write_report
 from hil.rig.record import record_on_rig
 from hil.rig.simulated import Rig
@@ -30,9 +32,12 @@ from sim_train.env import Env
 from sim_train.losses import measure
 from sim_train.plant import Plant
 from sim_train.progress import silent
+from sim_train.robot_file import load_robot
 from sim_train.starts import ScriptedStarts
 from sim_train.subject import Subject
 from sim_train.trace import keeping, run_episodes
+
+WEAK = "motor_strength=0.3"
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +54,7 @@ def healthy(bundle, tmp_path_factory):
 @pytest.fixture(scope="module")
 def weak(bundle, tmp_path_factory):
     out = tmp_path_factory.mktemp("weak")
-    return run_gate(bundle, Station("pybullet", [parse_fault("motor_strength=0.3")]), out, episodes=2), out
+    return run_gate(bundle, Station("pybullet", [parse_fault(WEAK)]), out, episodes=2), out
 
 
 def test_a_healthy_rig_passes_and_its_recording_gives_the_same_verdict(bundle, healthy):
@@ -66,7 +71,7 @@ def test_a_weak_motor_is_a_regression_with_its_cause_confirmed_and_its_margin(we
     assert (cause.kind, cause.joint, cause.confirmed) == ("motor_strength", "cart", True)
     assert cause.low < cause.size == pytest.approx(0.3, abs=0.05) and cause.size < cause.high
     margin = next(each for each in comparison.margins if each.kind == "motor_strength")
-    assert 1 > margin.holds > margin.fails > 0.2 and margin.measured == cause
+    assert 1 > margin.holds > margin.fails > 0.2 and margin.measured.size == cause.size
     assert json.loads((weak[1] / "verdict.json").read_text())["causes"][0]["joint"] == "cart"
 
 
@@ -105,7 +110,8 @@ def test_the_link_of_a_robot_that_could_not_start_is_still_measured(bundle, tmp_
 
 def test_against_an_approved_run_only_a_change_counts(bundle, healthy, weak, tmp_path, cli, bundle_path):
     approved = [weak[1] / "rig.mcap"]
-    same = compare(bundle, approved, baseline=approved)
+    record_on_rig(bundle, "pybullet", tmp_path / "r.mcap", episodes=2, seed=1, faults=[parse_fault(WEAK)])
+    same = compare(bundle, [tmp_path / "r.mcap"], baseline=approved, least_success=0)
     assert (same.verdict, same.covered, same.causes) == ("pass", False, [])
 
     copy = shutil.copy(healthy[1] / "rig.mcap", tmp_path / "copy.mcap")
@@ -114,6 +120,59 @@ def test_against_an_approved_run_only_a_change_counts(bundle, healthy, weak, tmp
     )
     assert (result.code, result.json["regression"], result.json["episodes"]) == (1, True, 2)
     assert result.json["causes"][0]["kind"] == "motor_strength" and result.json["changes"]["return"]["worse"]
+
+
+def test_a_policy_that_mostly_fails_is_no_pass_though_nothing_drifted(bundle, weak, tmp_path):
+    record_on_rig(bundle, "pybullet", tmp_path / "r.mcap", episodes=2, seed=1, faults=[parse_fault(WEAK)])
+    comparison = compare(bundle, [tmp_path / "r.mcap"], baseline=[weak[1] / "rig.mcap"])
+    assert (comparison.verdict, comparison.exit_code, comparison.causes) == ("fail", 1, [])
+    assert "0% of its episodes succeeded" in comparison.summary
+
+
+def test_a_recording_is_refused_as_its_own_baseline(bundle, healthy, tmp_path):
+    copy = shutil.copy(healthy[1] / "rig.mcap", tmp_path / "copy.mcap")
+    with pytest.raises(InputError, match="cannot differ from itself"):
+        compare(bundle, [healthy[1] / "rig.mcap"], baseline=[copy])
+
+
+def test_a_verdict_says_what_it_measured_what_it_would_have_seen_and_when(healthy):
+    said = json.loads((healthy[1] / "verdict.json").read_text())
+    estimates, smallest = (
+        {(each["kind"], each["joint"]): each for each in said[key]} for key in ("estimates", "sensitivity")
+    )
+    strength = estimates["motor_strength", "cart"]
+    assert 0.8 < strength["low"] < 1 < strength["high"] < 1.2
+    assert 0.5 < smallest["motor_strength", "cart"]["size"] < 0.85
+    assert {("delay", None), ("mass", "pole"), ("damping", "cart")} <= estimates.keys()
+    assert abs(datetime.now(timezone.utc) - datetime.fromisoformat(said["recorded_at"])) < timedelta(hours=1)
+
+
+def test_a_change_that_only_the_motion_shows_is_what_the_verdict_says(bundle, healthy, tmp_path):
+    station = Station("pybullet", [parse_fault("friction:cart=0.2")])
+    comparison = run_gate(bundle, station, tmp_path, episodes=3, seed=1, baseline=[healthy[1] / "rig.mcap"])
+    assert comparison.causes[0].kind == "friction" and "added dry friction in cart" in comparison.summary
+    shown = (tmp_path / "report.html").read_text().partition("<details>")[0]
+    assert "Where the motion differs" in shown and "Value loss" not in shown and "threshold" not in shown
+
+
+def test_a_log_of_the_policy_from_another_program_gets_its_losses(bundle, bundle_path, healthy, tmp_path):
+    robot, logs = load_robot("cartpole"), []
+    (tmp_path / "map.toml").write_text(
+        'time = "t"\n[joints]\ncart = { position = "q[0]", velocity = "v[0]", torque = "u" }\n'
+        'pole = { position = "q[1]", velocity = "v[1]" }'
+    )
+    for name, gain in (("own", 1.0), ("other", 0.9)):
+        for index, episode in enumerate(read_recording(healthy[1] / "rig.mcap").episodes):
+            position, velocity = (episode.sensors[each][:-1] for each in ("joint_pos", "joint_vel"))
+            logs.append(tmp_path / f"{name}{index}.npz")
+            np.savez(
+                logs[-1], t=episode.device_time[:-1], q=position, v=velocity, u=gain * episode.command[:, 0]
+            )
+    imported = [each.recording for each in import_logs(logs, robot, tmp_path / "map.toml", tmp_path)]
+    own = judge(bundle_path, imported[:3])
+    assert own.verdict == "pass" and "Another program ran this policy" in own.notes[0]
+    assert own.findings["return"].rig == pytest.approx(healthy[0].findings["return"].rig, rel=0.01)
+    assert made_by(bundle, imported[3:])[1].startswith("other0.mcap is not taken for this policy's")
 
 
 def test_a_new_policy_is_held_only_to_the_approved_physical_results(bundle_path, healthy, weak, tmp_path):
@@ -220,9 +279,10 @@ def test_a_browser_shows_the_verdict_and_the_cause_first(weak, tmp_path):
     order = [
         "Drift, and a regression",
         weak[0].causes[0].headline,
-        "Simulated and rig losses",
+        "What was measured",
+        "Where the motion differs",
         "leaves the band",
     ]
-    order += ["Measured and replayed motion", "Timing", "Margins", "What was real"]
+    order += ["<details>", "Simulated and rig losses", "Timing", "Margins", "What was real"]
     places = [page.index(text) for text in order]
     assert places == sorted(places)

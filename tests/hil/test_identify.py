@@ -1,13 +1,14 @@
-"""Hidden plants, simulated here with plain MuJoCo, and the real pendubot."""
+"""Hidden plants, simulated here with plain MuJoCo."""
 
 import mujoco
 import numpy as np
 import pytest
-from small import EXAMPLES
 
 from firmware_bridge.errors import InputError
 from hil.data.logs.convert import import_logs
+from hil.gate import judge
 from hil.sysid.identify.identification import identify
+from hil.sysid.identify.results import write_fit
 from hil.verdict.foreign_runs import NO_LOSSES
 from sim_train.robot_file import load_robot
 
@@ -44,7 +45,7 @@ def record(folder, target=lively, truth=HIDDEN, reach=0.15, name="log", seconds=
         truth["armature:j"],
         0.02,
     )
-    data, time = mujoco.MjData(model), np.arange(100 * seconds) / 100
+    data, time = mujoco.MjData(model), np.arange(round(100 * seconds)) / 100
     mujoco.mj_setConst(model, data)
     wanted, positions, play = target(time), [], truth["kp:j"] * truth["backlash:j"] / 2
     data.qpos = wanted[0]
@@ -127,6 +128,36 @@ def test_another_controllers_log_is_judged_on_its_dynamics(cli, tmp_path, truth,
     assert NO_LOSSES in (tmp_path / "report.html").read_text()
 
 
+def test_a_fitted_file_passes_on_a_fresh_log_and_names_a_later_fault(tmp_path):
+    robot, log = record(tmp_path)
+    write_fit(identify(robot, [log]), out := tmp_path / "fitted.toml")
+    assert load_robot(out).spec.model_error["kp:j"].parts > 1
+    fresh, weak = (
+        record(tmp_path, lambda time: lively(time, 1), truth, name=name)[1]
+        for name, truth in (("fresh", HIDDEN), ("weak", HIDDEN | {"kp:j": 0.6 * HIDDEN["kp:j"]}))
+    )
+    assert judge(out, [fresh]).verdict == "pass"
+    (cause,) = judge(out, [weak]).causes
+    assert (cause.kind, cause.size) == ("motor_gain", pytest.approx(0.6, abs=0.08))
+
+
+def test_a_robot_that_never_moved_is_inconclusive(tmp_path):
+    logs = [
+        record(tmp_path, lambda time, k=k: 0 * time + k * 1e-4, name=f"still{k}", seconds=3)[1]
+        for k in (0, 1)
+    ]
+    comparison = judge(tmp_path / "servo.toml", logs[:1])
+    assert comparison.verdict == "inconclusive" and "never moved" in comparison.summary
+
+
+def test_a_log_given_twice_counts_once_and_is_no_baseline_of_itself(tmp_path):
+    log, twin = (record(tmp_path, name=name, seconds=1.5)[1] for name in ("log", "twin"))
+    comparison = judge(tmp_path / "servo.toml", [log, twin])
+    assert (comparison.verdict, comparison.episodes) == ("inconclusive", 1)
+    with pytest.raises(InputError, match="cannot differ from itself"):
+        judge(tmp_path / "servo.toml", [log], baseline=[twin])
+
+
 def test_bad_requests_are_refused_before_any_fit(cli, tmp_path):
     robot, log = record(tmp_path, seconds=1)
     for options, message in (
@@ -145,12 +176,3 @@ def test_bad_requests_are_refused_before_any_fit(cli, tmp_path):
         ).err
     )
     assert cli("hil", "compare", tmp_path / "servo.toml", log).code == 4
-
-
-def test_the_real_pendubot(public_data, tmp_path):
-    robot = load_robot(EXAMPLES / "pendubot/robot.toml")
-    files = sorted((public_data / "dfki-double-pendulum/mcpilco_pendubot").glob("run0*.csv"))
-    runs = [each.recording for each in import_logs(files, robot, EXAMPLES / "pendubot/map.toml", tmp_path)]
-    fit = identify(robot, runs[:5], held_out=runs[5:], window=0.25)
-    assert 0.025 <= fit.parameters["delay"].value <= 0.040
-    assert fit.error_after <= fit.error_before / 2

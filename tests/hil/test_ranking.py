@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from hil.stats import rank
+from hil.stats import rank, upper_quantile
 from hil.verdict.statistics import GENERAL
 from hil.verdict.vs_training import rank_among
 from sim_train.baseline import Baseline
@@ -29,14 +30,33 @@ def test_a_long_tail_in_one_statistic_does_not_hide_a_shift_in_another():
     assert rank(robot, robots(np.random.default_rng(1), 200), FLOORS).outside.nonzero()[0].tolist() == [5]
 
 
-def test_a_robot_that_touches_a_floor_is_allowed_a_little_more():
+def test_a_statistic_is_allowed_what_the_models_errors_do_to_it():
     baseline = Baseline({"return": np.random.default_rng(3).normal(0, 1, (200, 1))}, {}, (0, 1), 1)
 
-    def drifts(value, touches):
+    def drifts(value, error):
         rig = Measures({"return": np.array([value])}, {}, (0, 1))
-        return rank_among({"return": GENERAL["return"]}, rig, baseline, touches=touches)[0]["return"].outside
+        return rank_among({"return": GENERAL["return"]}, rig, baseline, {"return": error})[0][
+            "return"
+        ].outside
 
-    assert drifts(3.2, touches=False) and not drifts(3.2, touches=True) and drifts(6, touches=True)
+    assert drifts(4, error=0.0) and not drifts(4, error=1.5) and drifts(8, error=1.5)
+
+
+def test_identical_simulated_robots_make_no_hair_trigger():
+    same, floors, errors = np.ones((200, 3)), np.full(3, 0.01), np.full(3, 0.1)
+    assert rank(np.array([1.1, 0.8, 2.0]), same, floors, errors).outside.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("reaches", "error"), [([1.0, 0.0], 0.1), ([1.0, 0.7], 0.05), ([0.0, 0.0], 1.0)])
+def test_the_quantile_of_ranges_and_an_error_is_that_of_their_draws(reaches, error):
+    random = np.random.default_rng(0)
+    draws = random.uniform(-1, 1, (400_000, 2)) @ reaches + error * random.standard_t(200, 400_000)
+    found = upper_quantile(np.array([reaches]), np.array([error]), np.array([200.0]), 1e-3)
+    assert found[0] == pytest.approx(np.quantile(draws, 1 - 1e-3), rel=0.02)
+
+
+def test_an_error_that_was_never_measured_allows_any_size():
+    assert upper_quantile(np.zeros((1, 1)), np.ones(1), np.zeros(1), 0.01)[0] == np.inf
 
 
 def test_a_statistic_that_is_not_a_number_never_passes():

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import pytest
+from diagnosing import against_approved, against_training
 
 from deploy.bundle import read_bundle
 from deploy.placing import parse_placing, placed_joints
 from deploy.recording import read_recording
 from firmware_bridge.errors import InputError
 from hil.diagnosis.cause import Cause
-from hil.diagnosis.diagnosis import diagnose
+from hil.diagnosis.gauge import read_gauges
 from hil.diagnosis.zeros import check_zeros, together, unless_refuted
 from hil.faults.catalogue import parse_fault
 from hil.rig.record import record_on_rig
@@ -39,37 +40,36 @@ def misread(episode, **errors):
 
 
 def test_a_zero_that_changes_no_force_is_named_only_on_a_placed_robot(bundle, shifted):
-    scene = scene_of(bundle)
-    diagnosis, unplaced = diagnose(scene, shifted, {}), diagnose(scene, placed(shifted), {})
-    (cause,) = diagnosis.causes()
+    (cause,) = against_training(bundle, shifted).causes
     assert (cause.kind, cause.joint) == ("encoder_offset", "cart")
     assert cause.low < 0.03 < cause.high < 0.035
-    assert unplaced.causes() == []
-    assert diagnosis.causes(approved=diagnosis) == diagnosis.causes(approved=unplaced) == []
+    assert against_training(bundle, placed(shifted)).causes == []
+    for approved in (shifted, placed(shifted)):
+        assert against_approved(scene_of(bundle), shifted, approved).causes == []
 
 
 @pytest.mark.parametrize(("within", "named"), [(0.002, True), (0.03, False)])
 def test_a_loose_jig_proves_nothing(bundle, shifted, within, named):
-    _, (gauge,) = check_zeros(Model(scene_of(bundle)), placed(shifted, cart=within), 1.0)
-    assert gauge.exceeds(None) == named
+    _, (gauge,) = check_zeros(Model(scene_of(bundle)), placed(shifted, cart=within))
+    assert read_gauges([gauge], {})[0].is_fault == named
 
 
 def test_errors_that_differ_from_start_to_start_are_no_offset(bundle, shifted):
     episodes = [misread(shifted[0], cart=0.05), misread(shifted[1], cart=-0.05)]
-    (doubt,), gauges = check_zeros(Model(scene_of(bundle)), episodes, 1.0)
+    (doubt,), gauges = check_zeros(Model(scene_of(bundle)), episodes)
     assert doubt.kind == "unexplained" and "no one offset explains" in doubt.evidence
-    assert [each.reading.joint for each in gauges] == ["pole"]
+    assert [each.cause.joint for each in gauges] == ["pole"]
 
 
 @pytest.mark.parametrize(("pole", "joints"), [(0.05, [None]), (0.09, ["pole", "cart"])])
 def test_joints_that_are_all_out_alike_are_one_cause(bundle, shifted, pole, joints):
     episodes = [misread(each, cart=0.05, pole=pole) for each in shifted]
-    _, gauges = check_zeros(Model(scene_of(bundle)), episodes, 1.0)
-    assert [each.joint for each in together([each.reading for each in gauges], 2)] == joints
+    _, gauges = check_zeros(Model(scene_of(bundle)), episodes)
+    assert [each.joint for each in together([each.cause for each in read_gauges(gauges, {})], 2)] == joints
 
 
 def test_a_fitted_offset_that_the_start_poses_rule_out_is_unexplained(bundle, shifted):
-    _, gauges = check_zeros(Model(scene_of(bundle)), shifted, 1.0)
+    gauges = read_gauges(check_zeros(Model(scene_of(bundle)), shifted)[1], {})
     borne_out, ruled_out = (
         Cause("encoder_offset", size, joint, "", size - 0.002, size + 0.002)
         for joint, size in (("cart", 0.03), ("pole", 0.1))

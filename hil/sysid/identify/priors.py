@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_bridge.errors import InputError, unknown
 from hil.stats import Values
@@ -81,7 +82,7 @@ def _saturates(parameters: ParameterSet, trajectory: Trajectory) -> Values:
     return trajectory.mean_of_steps(np.abs(asked) >= motors.limit).mean(0) > _SATURATED
 
 
-def _correlation(parameters: ParameterSet, free: Values) -> Values:
+def _correlation(parameters: ParameterSet, free: NDArray[np.bool_]) -> Values:
     """A weak motor lowers both of its gains. A robot file has one lag for all of its motors."""
     kinds, parts = np.array([(each.kind, each.part) for each in parameters.all]).T
     gains, lags = np.isin(kinds, ("kp", "kd")) & free, (kinds == "motor_lag") & free

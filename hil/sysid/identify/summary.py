@@ -88,8 +88,9 @@ class Summary:
         if not self._plan.sets_the_scale(parameters):
             yield Finding(
                 kind="only_ratios",
-                detail="Motion gives only the ratios of gains, inertias and friction, since scaling them all changes "
-                f"nothing. Their sizes lean on the model's masses being right to {QUANTITIES['mass'].prior:.0%}.",
+                detail="Motion gives only the ratios of gains, inertias and friction, since scaling them "
+                "all changes nothing. Their sizes lean on the model's masses being right "
+                f"to {QUANTITIES['mass'].prior:.0%}.",
                 fix="If you have weighed the bodies, put that in the model and pass --known mass.",
             )
         groups = (list(dict.fromkeys(map(self._name, each))) for each in self._ties())
@@ -100,15 +101,16 @@ class Summary:
                 detail="Only the ratios or sums within these groups are known: "
                 + "; ".join(" with ".join(each) for each in tied[:_LISTED_TIES])
                 + f"{more}.",
-                fix="Measure one of a group, and pass it as --known. The robot file fits the motion either way.",
+                fix="Measure one of a group, and pass it as --known. The robot file fits either way.",
             )
         for index, value in enumerate(self.values):
             # A friction or a lag of zero is nothing odd.
             if value >= parameters.most[index] or 0 != parameters.least[index] >= value:
+                bound = self._describe(index, False).value
                 yield Finding(
                     kind="at_a_bound",
-                    detail=f"{self._name(index)} stopped at its bound, {self._describe(index, False).value:.4g}.",
-                    fix="Check the log's units and signs, and the model, then fit again from the new robot file.",
+                    detail=f"{self._name(index)} stopped at its bound, {bound:.4g}.",
+                    fix="Check the log's units and signs, and the model, then fit again from the new file.",
                 )
 
     def _name(self, index: int) -> str:

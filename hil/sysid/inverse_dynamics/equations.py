@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.stats import Values
 from hil.sysid.inverse_dynamics.contacts import Contacts
@@ -130,7 +131,7 @@ class Equations:
             if kind in by_inertia:
                 self._inertia_jacobian[:, places] = by_inertia[kind][self._dofs][:, columns]
 
-    def _rows(self, kind: str) -> Values:
+    def _rows(self, kind: str) -> NDArray[np.intp]:
         columns = np.array(self.parameters.columns[kind])
         joints = self.parameters.model.actuated[columns] if QUANTITIES[kind].per == "motor" else columns
         return self.first_joint + joints

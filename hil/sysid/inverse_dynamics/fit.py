@@ -19,14 +19,14 @@ _MOST_SECONDS, _MOST_ENTRIES = 60.0, 1e7  # of motion, and of its Jacobian: they
 
 
 class Noise:
-    """The residual's own covariance, measured from it: a level for each equation, raised where it is worse."""
+    """The residual's covariance, measured from it: a level for each equation, raised where it is worse."""
 
     def __init__(self, residual: Residual, episode: NDArray[np.intp], start: "Noise | None" = None) -> None:
         force = residual.force
         self._episode = np.unique(episode, return_inverse=True)[1]
-        self.level = start.level if start else MAD_TO_STD * np.median(np.abs(force), axis=0) + 1e-9
+        self.level: Values = start.level if start else MAD_TO_STD * np.median(np.abs(force), axis=0) + 1e-9
         self._least = _FRICTION_ERROR * residual.stuck.mean(0) + 1e-9
-        self._raised = start._raised if start else np.ones_like(force)
+        self._raised: Values = start._raised if start else np.ones_like(force)
         unknown = residual.unknown @ residual.unknown.mT if residual.unknown.size else None
         for _ in range(2 if start else 4):
             self._solve(residual, unknown)
@@ -57,7 +57,7 @@ class Noise:
         self.squares = self.squares * np.square(before / self.level)
         nearby = uniform_filter1d(self.squares, 3, axis=0)
         self._raised = np.maximum(1, (FREEDOM + nearby) / (FREEDOM + 1))
-        # What the model lacks in one whole motion does not average out, so such an episode counts for still less.
+        # What the model lacks in one whole motion does not average out, so it counts for still less.
         of_each = np.eye(self._episode.max() + 1)[self._episode].T
         raised = of_each @ (np.log(self._raised) * self.shares) / (of_each @ self.shares).clip(min=1e-12)
         self._raised *= np.exp(raised - np.median(raised, axis=0)).clip(min=1)[self._episode]
@@ -93,7 +93,7 @@ class Unexplained:
         return Unexplained(float(misfit.sum(1).mean()), squares, equations.term_squares(), shares)
 
     def by_joint(self, windows: NDArray[np.bool_] | slice = slice(None)) -> Values:
-        """The residual as a share of the forces on that joint, where nothing unknown could have acted on it."""
+        """The residual as a share of that joint's forces, where nothing unknown could have acted on it."""
         residual, forces = ((each * self._shares)[windows].sum(0) for each in (self._squares, self._terms))
         return np.sqrt(residual / forces.clip(min=1e-30)).clip(1e-6, 1e6)
 
@@ -112,8 +112,14 @@ def trajectory_of(
 ) -> Trajectory | None:
     """As much of the episodes as a fit takes, times `most`. None if there is too little unbroken motion."""
     affordable = _MOST_ENTRIES / (parameters.model.mj.nv * len(parameters)) * window_of(parameters.model) / 2
-    trajectory = resample(parameters.model, episodes, most * min(_MOST_SECONDS, affordable))
-    return trajectory if trajectory and trajectory.valid.sum() >= FEWEST_WINDOWS else None
+    seconds = most * min(_MOST_SECONDS, affordable)
+    for window in window_of(parameters.model) / 2.0 ** np.arange(
+        3
+    ):  # shorter, for a robot that is soon stopped
+        trajectory = resample(parameters.model, episodes, seconds, window)
+        if trajectory and trajectory.valid.sum() >= FEWEST_WINDOWS:
+            return trajectory
+    return None
 
 
 def fit(parameters: ParameterSet, trajectory: Trajectory, prior: Prior, *, thorough: bool = False) -> Fit:

@@ -96,7 +96,7 @@ class Joints:
         if key not in self._targets:
             command = _single(self._trajectory.commands(delay_steps * timestep))
             if actuator.has_inner_target(self._model.scene.robot):
-                target, speed = command[:, 0], 0 * command[:, 0]
+                target, speed = self._position[:, 0], self._velocity[:, 1]  # it is never far from the joint
                 for step in range(command.shape[1]):
                     target, speed = actuator.inner_target(motors, target, speed, command[:, step], timestep)
                     command[:, step] = target

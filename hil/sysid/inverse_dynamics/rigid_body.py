@@ -1,4 +1,4 @@
-"""The forces that the rigid bodies' motion calls for, and their Jacobian by the bodies and the encoders' zeros.
+"""The forces that the rigid bodies' motion calls for, and their Jacobian by the bodies and the zeros.
 
 A floating base is taken not to accelerate along any axis: `contacts.py` allows for that. Spatial vectors are
 MuJoCo's, with the rotation first and about the centre of mass of the body's tree.
@@ -85,7 +85,7 @@ class RigidBody:
         return jacobians
 
     def offset_jacobian(self) -> Values:
-        """(windows, nv, joints). It is taken at each window's mean state, which is near enough to steer by."""
+        """(windows, nv, joints). It is taken at each window's mean state, which is near enough."""
         trajectory, mj, data = self.trajectory, self.mj, self._data
         poses = self.at_centres(self._qpos)
         velocities = trajectory.mean_of_samples(self._qvel)
@@ -116,7 +116,7 @@ class RigidBody:
             return moved * (bodies.mass * np.square(speed).sum(-1) + (bodies.inertia * spin**2).sum(-1))
 
         own = shares(self.named)
-        jacobians = {
+        jacobians: dict[str, Values] = {
             kind: (shares({**self.named, kind: self.named[kind] + NUDGE}) - own) / NUDGE
             for kind in BODY_KINDS
         }

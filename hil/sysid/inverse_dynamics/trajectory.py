@@ -40,10 +40,10 @@ class Grid:
     windows: int
 
     @staticmethod
-    def of(model: Model, period: float) -> "Grid":
+    def of(model: Model, window: float, period: float) -> "Grid":
         timestep = float(model.mj.opt.timestep)
         stride = max(1, round(_SAMPLE / timestep))
-        half = round(max(window_of(model), _FEWEST_READINGS * period) / 2 / (stride * timestep))
+        half = max(2, round(max(window, _FEWEST_READINGS * period) / 2 / (stride * timestep)))
         return Grid(timestep, stride, half, max(2, round(PIECE / (half * stride * timestep))))
 
     @property
@@ -138,13 +138,15 @@ class Trajectory:
         return replace(self, position=self.position @ encoders, command=self.command @ motors)
 
 
-def resample(model: Model, episodes: Sequence[RecordedEpisode], seconds: float) -> Trajectory | None:
+def resample(
+    model: Model, episodes: Sequence[RecordedEpisode], seconds: float, window: float
+) -> Trajectory | None:
     """Evenly spread pieces of the episodes, up to `seconds` in all. None if no window fits in them."""
     episodes = list(episodes)
     periods = [float(np.median(np.diff(each.device_time))) for each in episodes if each.steps]
     if not periods:
         return None
-    grid, timed = Grid.of(model, max(periods)), timed_delay(episodes)
+    grid, timed = Grid.of(model, window, max(periods)), timed_delay(episodes)
     # Until the first command has arrived, nothing says what drives the motors.
     unknown = (longest_delay(model) if timed is None else timed) + grid.stride * grid.timestep
     places = [
