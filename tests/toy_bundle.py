@@ -31,7 +31,7 @@ def _reference(**graphs):
     return pack_arrays(arrays)
 
 
-def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=10, scene=None):
+def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=10, scene=None, std=STD):
     """At step k every action is offset + slope * k. The monitor ends an episode after `ends_at` seconds."""
     motors, node = len(spec.actuators), helper.make_node
     policy = _graph(
@@ -44,7 +44,7 @@ def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=
         ],
         {"joint_pos": len(spec.joints), "state": 1, "noise": motors},
         {"command": motors, "action": motors, "features": len(spec.joints), "next_state": 1},
-        {"slope": np.ones((1, motors)) * slope, "offset": np.ones(motors) * offset, "std": STD, "one": 1},
+        {"slope": np.ones((1, motors)) * slope, "offset": np.ones(motors) * offset, "std": std, "one": 1},
     )
     monitor = _graph(
         [
@@ -56,7 +56,7 @@ def toy_bundle(spec, *, offset=0.0, slope=0.0, ends_at=1e9, starts=({},), steps=
         {"terminated": 1, "value": 3},
         {"end": ends_at},
     )
-    channel = {"scale": 1, "offset": 0, "clip": 100, "std": STD, "limits": (-100, 100)}
+    channel = {"scale": 1, "offset": 0, "clip": 100, "std": std, "limits": (-100, 100)}
     spans = {name: [start.get(name, joint.home) for start in starts] for name, joint in spec.joints.items()}
     description = {
         "task": "toy",

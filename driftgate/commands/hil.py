@@ -109,7 +109,7 @@ def compare(
 ) -> None:
     """Judge whether the recorded robot behaves like the simulated ones, or as it did, and name the cause.
 
-    Recordings of another controller, imported logs among them, are judged on their dynamics alone.
+    A log whose commands are the bundle's is judged in full, and another controller's on its dynamics alone.
 
     Example: `driftgate hil compare cartpole.dgate today.mcap --out today`
     """
@@ -232,6 +232,25 @@ def verdict_lines(comparison: "Comparison") -> list[str]:
     return lines + comparison.notes
 
 
+def _sensitivity_lines(comparison: "Comparison") -> list[str]:
+    """For each kind of fault, the joints that show it best and worst."""
+    from hil.faults.catalogue import KINDS
+
+    rows = []
+    for kind in dict.fromkeys(each.kind for each in comparison.sensitivity):
+        smallest = [each for each in comparison.sensitivity if each.kind == kind]
+        showing = [each for each in smallest if each.size is not None]
+        showing.sort(key=lambda each: abs((each.size or 0) - (KINDS[kind].plant == "factor")))
+        ends = dict.fromkeys(
+            each.figure(each.size) + (f" on {each.joint}" if each.joint else "")
+            for each in showing[:1] + showing[-1:]
+        )
+        hidden = len(smallest) - len(showing)
+        blind = f"none on {hidden} of {len(smallest)} joints" if showing else "none"
+        rows.append((kind, ", ".join([" to ".join(ends)] * bool(ends) + [blind] * bool(hidden))))
+    return [*table([("", "the smallest fault that would have shown"), *rows]), ""] if rows else []
+
+
 def _report(terminal: Terminal, comparison: "Comparison", out: Path | None) -> NoReturn:
     from hil.gate import REPORT
 
@@ -257,6 +276,7 @@ def _report(terminal: Terminal, comparison: "Comparison", out: Path | None) -> N
                 )
             )
     lines += ["", *table(rows), ""] if rows else []
+    lines += _sensitivity_lines(comparison) if comparison.verdict == "pass" else []
     lines += ["; ".join(f"{name}: {text}" for name, text in real) for real in comparison.realness]
     terminal.finish(
         comparison.as_json(), lines + ([f"Report: {out / REPORT}"] if out else []), comparison.exit_code

@@ -94,7 +94,7 @@ def diagnose(
         idle = [wiring.rewired(each, model.scene.robot, mistakes_found) for each in idle]
         sensors = replace(sensors, gauges=check_sensors(model.scene.robot, episodes, counters, idle).gauges)
 
-    unsteady, zeros = check_zeros(model, episodes)
+    unsteady, zeros = check_zeros(model, episodes, idle)
     if healthy.is_approved_run:  # only a run that was placed too can say that a zero has not changed
         zeros = [each for each in zeros if each.name in {gauge.name for gauge in healthy.gauges}]
     readings = read_gauges([*sensors.gauges, *zeros], reference.scatter, healthy.gauges)

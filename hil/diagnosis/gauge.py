@@ -23,6 +23,7 @@ class Gauge:
     smallest: float  # excess that matters
     less_is_harmless: bool = True
     margin: float = 0.0  # an error that never averages out, such as a jig's
+    std_of_excess: float | None = None  # over `healthy`, where the scatter grows with the size
 
     @property
     def size(self) -> float:
@@ -33,7 +34,9 @@ def share_gauge(name: str, cause: Cause, hits: int, count: int, declared: float)
     """For a fault that hits a share of the samples."""
     share = hits / count
     std = math.sqrt(max(hits, 1) * (1 - share)) / count
-    return Gauge(name, replace(cause, size=share), std, (0, declared), SMALLEST_LOSS)
+    healthy_std = math.sqrt(max(declared, SMALLEST_LOSS) / count)
+    excess = (std + healthy_std) / 2  # as in a test on the counts' square roots
+    return Gauge(name, replace(cause, size=share), std, (0, declared), SMALLEST_LOSS, std_of_excess=excess)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ def _read(gauge: Gauge, error: Scatter | None, approved: Gauge | None, chance: f
     std = math.hypot(gauge.std, measured)
     size, reach = gauge.size - bias, CONFIDENCE * std + gauge.margin
     cause, (least, most) = gauge.cause, gauge.healthy
+    if gauge.std_of_excess and not approved:
+        std = math.hypot(gauge.std_of_excess, measured)
     if approved:
         std = math.hypot(std, approved.std, measured)
         least, most = (approved.size - bias + side * approved.margin for side in (-1, 1))

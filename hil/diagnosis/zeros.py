@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from deploy.recording import RecordedEpisode
+from deploy.recording import Readings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.data.logs.signals import scatter
 from hil.diagnosis.cause import UNEXPLAINED, Cause
@@ -18,11 +18,13 @@ _UNSTEADY = 4.0  # times the noise
 _MOST_JOINTS = 3
 
 
-def check_zeros(model: Model, episodes: Sequence[RecordedEpisode]) -> tuple[list[Cause], list[Gauge]]:
+def check_zeros(
+    model: Model, episodes: Sequence[RecordedEpisode], idle: Sequence[Readings] = ()
+) -> tuple[list[Cause], list[Gauge]]:
     """A gauge for each placed joint, the furthest out first. Readings that no offset explains are doubted."""
     robot = model.scene.robot
     declared = position_noise(model) * max(1.0, robot.uncertainty.sensor_noise[1])
-    seen = [scatter(each.sensors["joint_pos"]) for each in episodes if each.steps > 4]
+    seen = [scatter(each.sensors["joint_pos"]) for each in (*episodes, *idle) if each.steps > 4]
     noises = np.maximum(declared, np.min(seen, axis=0)) if seen else declared
     doubts, gauges = [], []
     for (name, joint), noise in zip(robot.joints.items(), noises.tolist(), strict=True):

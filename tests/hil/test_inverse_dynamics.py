@@ -13,6 +13,7 @@ from hil.faults.catalogue import parse_fault
 from hil.rig.record import record_on_rig
 from hil.sysid.inverse_dynamics.equations import Equations
 from hil.sysid.inverse_dynamics.fit import Noise, trajectory_of, unexplained_by
+from sim_train.actuator import has_inner_target
 from sim_train.agent import Agent
 from sim_train.randomization import QUANTITIES
 from sim_train.robot_file import load_robot
@@ -20,16 +21,22 @@ from sim_train.scene import Scene
 from sim_train.task_file import load_task
 
 SO101 = load_robot(EXAMPLES / "so101/robot.toml")
+# Under noisy commands, a servo at its acceleration limit has a state that no recording gives.
+UNLIMITED = {
+    name: each.model_copy(update={"acceleration_limit": None}) for name, each in SO101.spec.actuators.items()
+}
 SCENES = {
     "quadruped": lambda: Agent(load_task("quadruped")).scene,
-    "so101": lambda: Scene(robot=SO101.spec, mjcf=SO101.mjcf),
+    "so101": lambda: Scene(robot=SO101.spec.model_copy(update={"actuators": UNLIMITED}), mjcf=SO101.mjcf),
 }
 
 
 def shaken(scene, folder, *faults, episodes=1, seed=0):
     """Noisy commands about the home pose, through the firmware."""
     home = {name: joint.home for name, joint in scene.robot.joints.items()}
-    toy = toy_bundle(scene.robot, offset=[*home.values()], starts=[home] * episodes, steps=120, scene=scene)
+    std = 0.08 if has_inner_target(scene.robot) else 0.25  # a servo's profile must be able to follow
+    starts = [home] * episodes
+    toy = toy_bundle(scene.robot, offset=[*home.values()], starts=starts, steps=120, scene=scene, std=std)
     options = {"explore": True, "seed": seed, "faults": [*map(parse_fault, faults)], "overwrite": True}
     record_on_rig(toy, "mujoco", folder / "rig.mcap", episodes=episodes, **options)
     return read_recording(folder / "rig.mcap").episodes
@@ -91,7 +98,7 @@ def test_all_that_training_randomises_is_allowed_for():
 
 
 def test_a_servo_whose_gain_has_halved_is_named(tmp_path):
-    scene = SCENES["so101"]()
+    scene = Scene(robot=SO101.spec, mjcf=SO101.mjcf)
     approved = shaken(scene, tmp_path, episodes=3)
     (cause,) = against_approved(
         scene, shaken(scene, tmp_path, "motor_gain:elbow_flex=0.5", episodes=3, seed=1), approved
