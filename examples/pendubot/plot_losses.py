@@ -1,0 +1,36 @@
+"""Plot real losses beside each simulator's: python plot_losses.py losses.png A.dgate B.dgate -- RUN.mcap..."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import driftgate
+
+STATISTICS = ("value_loss", "td_residual", "command_jitter")
+
+
+def plot(out: Path, bundles: list[Path], recordings: list[Path]) -> None:
+    figure = Figure(figsize=(10, 2.4 * len(bundles)), layout="constrained")
+    grid = figure.subplots(len(bundles), len(STATISTICS), sharex=True, sharey="col", squeeze=False)
+    for bundle, row in zip(bundles, grid, strict=True):
+        comparison = driftgate.judge(bundle, recordings)
+        for name, axes in zip(STATISTICS, row, strict=True):
+            finding = comparison.findings[name]
+            low, median, high = finding.band_curves
+            time = np.linspace(0, comparison.curve_seconds, len(median))
+            axes.fill_between(time, low, high, color="0.85", label="95% of simulated robots")
+            axes.plot(time, median, color="0.45", label="their median")
+            axes.plot(time, finding.rig_curve, color="C3", label="the real robot")
+            axes.set(title=f"{finding.statistic.label}: {bundle.stem}", yscale="log")
+    for axes in grid[-1]:
+        axes.set_xlabel("time (s)")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(out, dpi=100)
+
+
+if __name__ == "__main__":
+    split = sys.argv.index("--")
+    out, *bundles = map(Path, sys.argv[1:split])
+    plot(out, bundles, [Path(each) for each in sys.argv[split + 1 :]])
