@@ -50,8 +50,12 @@ class Drive:
     def torque(self, command: Tensor) -> Tensor:
         """What the PD loop asks for in the next physics step, with `command` in force."""
         plant = self._plant
-        position = plant.driven(plant.position) + self._zero
-        return drive_torque(plant.motors, self.follow(command), position, plant.driven(plant.velocity))
+        if plant.noisy_loop:
+            readings = plant.measure_joints(plant.position, plant.velocity)
+            position, velocity = plant.driven(readings["joint_pos"]), plant.driven(readings["joint_vel"])
+        else:
+            position, velocity = plant.driven(plant.position) + self._zero, plant.driven(plant.velocity)
+        return drive_torque(plant.motors, self.follow(command), position, velocity)
 
     def aim(self, target: Tensor, speed: Tensor) -> None:
         """Set the servos' inner targets, for robots that start in motion."""

@@ -43,6 +43,7 @@ class Plant:
         self._dry_friction = self.parameters.dry_friction()
         peaks = [name for name, probe in scene.probes.items() if probe.kind == "peak_force"]
         self._peaks = {name: torch.zeros(count, 1) for name in peaks}  # since the last `truth`
+        self.noisy_loop = False  # whether the PD loop reads the encoders' noise, which training leaves out
         self.spikes: dict[str, tuple[Tensor | float, Tensor | float]] = {  # share and size
             name: (each.spike_share, each.spike_size)
             for name, each in robot.sensors.items()

@@ -38,6 +38,8 @@ class SampledRobots:
         self.parameters, random = parameters, np.random.default_rng(0)
         self.plant = plant = Plant(parameters.model.scene, count=ROBOTS * copies)
         draw_robots(plant, ROBOTS)
+        # A drive's loop shakes a light joint with its own encoder's noise, which biases the fit of its gains.
+        plant.noisy_loop = any(each.kp or each.kd for each in plant.scene.robot.actuators.values())
         self.truth = random.uniform(parameters.low, parameters.high, (ROBOTS, len(parameters)))
         for kind, (low, high) in plant.scene.robot.uncertainty:
             if kind in parameters.places and low < high:

@@ -166,14 +166,19 @@ def of_approved(fit: Fit) -> Reference:
         smallest[places] = np.maximum(smallest[places], _RELATIVE_CHANGE * fit.values[places])
     slack = np.diag(smallest**2 / 3)
     centre, covariance = _posterior(parameters, fit.linear.information())
+    healthy, scatter = healthy_ranges(parameters), _scatter_of_parts(fit, slack)
+    # A share of the forces that would not matter in a motor's strength does not matter unexplained.
+    residuals = np.array([scatter[name].centre for name in residual_names(parameters)])
+    harmless = np.log(QUANTITIES["motor_strength"].tolerance) - residuals
     return replace(
-        healthy_ranges(parameters),
+        healthy,
         centre=centre,
         bias=centre - fit.values,
         reach=np.zeros(len(parameters)),
         covariance=slack + covariance,
         smallest=smallest,
-        scatter=_scatter_of_parts(fit, slack),
+        scatter=scatter,
+        residual_allowed=np.maximum(healthy.residual_allowed, harmless),
         by_parts=True,
         parts=[fit.linear.information(each) for each in fit.linear.parts()],
     )

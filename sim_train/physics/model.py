@@ -136,6 +136,8 @@ def _compile(scene: Scene, sensors: dict[str, Sensor | Probe]) -> mujoco.MjModel
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
         spec.option.timestep = scene.robot.period / scene.substeps
         spec.visual.global_.bvactive = 0
+        for body in spec.bodies[1:]:
+            body.simple = False  # or its centre of mass could not be moved later
         for name, sensor in sensors.items():
             _add_sensor(spec, name, sensor)
         return spec.compile()

@@ -55,7 +55,8 @@ def test_export_checks_the_saved_file_which_then_evaluates_like_its_run(cli, qui
 
 def test_the_demo_runs_the_whole_path_and_is_not_repeated_unasked(cli, tmp_path):
     result = cli("demo", "--out", tmp_path, *as_flags(QUICK), "--json").json
-    assert (result["healthy"]["verdict"], result["faulty"]["causes"][0]["kind"]) == ("pass", "delay")
+    assert (result["healthy"]["verdict"], result["healthy"]["covered"]) == ("fail", True)  # hardly trained
+    assert result["faulty"]["causes"][0]["kind"] == "delay"
     assert all((tmp_path / name).exists() for name in ("run/run.json", "policy.dgate", "report.html"))
     again = cli("demo", "--out", tmp_path, *as_flags(QUICK))
     assert again.code == 2 and "--overwrite" in again.err

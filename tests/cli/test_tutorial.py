@@ -20,9 +20,9 @@ def test_the_tutorials_commands_lead_from_a_urdf_to_a_named_cause_and_a_fit(cli,
     for line in re.findall(r"^driftgate (.*)", (EXAMPLES.parent / "docs/tutorial.md").read_text(), re.M):
         words = shlex.split(line)
         outcome = cli(*words, *as_flags(SHORT) * (words[0] == "train"), "--json")
-        assert outcome.code == ("--fault" in words), outcome.err + outcome.out
+        assert outcome.code == ("--rig" in words), outcome.err + outcome.out
         said[words[-1].rpartition("/")[2]] = outcome.json
-    assert said["healthy"]["verdict"] == "pass"
+    assert (said["healthy"]["verdict"], said["healthy"]["covered"]) == ("fail", True)  # hardly trained
     assert said["weak"]["causes"][0]["joint"] == "shoulder"
     assert said["fitted.toml"]["held_out_error_after"] < said["fitted.toml"]["held_out_error_before"] / 2
 

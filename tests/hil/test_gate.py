@@ -143,7 +143,7 @@ def test_a_verdict_says_what_it_measured_what_it_would_have_seen_and_when(health
     strength = estimates["motor_strength", "cart"]
     assert 0.8 < strength["low"] < 1 < strength["high"] < 1.2
     assert 0.5 < smallest["motor_strength", "cart"]["size"] < 0.85
-    assert {("delay", None), ("mass", "pole"), ("damping", "cart")} <= estimates.keys()
+    assert {("delay", None), ("inertia", "pole"), ("damping", "cart")} <= estimates.keys()
     assert abs(datetime.now(timezone.utc) - datetime.fromisoformat(said["recorded_at"])) < timedelta(hours=1)
 
 

@@ -110,11 +110,12 @@ def test_every_row_that_is_left_out_is_reported(tmp_path):
     np.testing.assert_allclose(episode.sensors["joint_pos"][:, 1], 0.5 - 4 * episode.device_time, atol=1e-4)
 
 
-def test_a_differenced_velocity_is_noticed_and_worked_out_at_the_rows_own_times(tmp_path):
-    text = as_csv(COLUMNS | {"dq1": np.diff(COLUMNS["q1"], prepend=0) / np.diff(TIME, prepend=-1)})
+def test_a_differenced_velocity_is_noticed_and_kept_as_its_policy_read_it(tmp_path):
+    difference = np.diff(COLUMNS["q1"], prepend=0) / np.diff(TIME, prepend=-1)
+    text = as_csv(COLUMNS | {"dq1": difference})
     assert "velocity_is_a_difference" in imported(tmp_path, text)[1]
     episode, _ = imported(tmp_path, text, 'velocity = "difference"\n' + MAP)
-    np.testing.assert_allclose(episode.sensors["joint_vel"][:, 0], COLUMNS["dq1"], atol=5e-3)
+    np.testing.assert_allclose(episode.sensors["joint_vel"][:, 0], difference, atol=5e-3)
     assert episode.log.derived_velocity
 
 

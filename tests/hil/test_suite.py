@@ -76,7 +76,8 @@ def test_a_baseline_is_approved_then_kept_as_a_file_and_compared_with(write, tmp
         run_suite(suite, tmp_path / "first")
     assert run_suite(suite, tmp_path / "first", approve=True).cases[0].verdict == "drift"
     shutil.rmtree(tmp_path / "first")
-    assert run_suite(suite, tmp_path / "second").cases[0].summary == "This run is like the approved one."
+    second = run_suite(suite, tmp_path / "second").cases[0]
+    assert second.verdict == "fail" and second.summary.endswith("the robot behaves like the approved run.")
 
 
 @pytest.mark.parametrize(

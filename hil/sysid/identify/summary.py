@@ -11,6 +11,7 @@ from hil.stats import CONFIDENCE, Values
 from hil.sysid.identify.priors import KNOWN, TIMED, Plan
 from hil.sysid.least_squares import Linearisation
 from hil.sysid.parameters import CENTRES, Parameter, ParameterSet, is_factor
+from sim_train.actuator import motors_of
 from sim_train.physics.model import floor_pairs
 from sim_train.randomization import QUANTITIES
 
@@ -63,9 +64,9 @@ class Summary:
         # The residual's errors repeat from window to window, which only the scatter between parts shows.
         scores = np.array([linear.information(each).score(values) * widths for each in linear.parts()])
         scatter = (scores @ self._covariance).std(0) * len(scores) ** 0.5
-        self.std: Values = np.hypot(
-            np.maximum(self._shares, scatter) * widths, _SUREST * parameters.tolerance
-        )
+        least = _SUREST * parameters.tolerance
+        least[parameters.places["armature"]] += _stepping_error(parameters, values)
+        self.std: Values = np.hypot(np.maximum(self._shares, scatter) * widths, least)
 
     def parameters(self) -> dict[str, FittedParameter]:
         found, tied = {}, {index for group in self._ties() for index in group}
@@ -128,7 +129,9 @@ class Summary:
         parameters, held = self._parameters, self._plan.held[index]
         parameter, value, width = parameters.all[index], self.values[index], self._plan.prior.std[index]
         reach = CONFIDENCE * (parameters.prior[index] if held not in ("", KNOWN, TIMED) else self.std[index])
-        reach *= held != KNOWN
+        # Noise passes for an acceleration that took no force, so slow motion fits an armature of nothing.
+        shrunk = parameter.kind == "armature" and reach > value < _DETERMINED * parameters.nominal[index]
+        reach = (CONFIDENCE * width if shrunk else reach) * (held != KNOWN)
         size = 1.0 if is_factor(parameter.kind) else abs(value)
         narrow = reach < max(_DETERMINED * size, _NEGLIGIBLE * width)
         determined = held == TIMED or bool(not held and self._shares[index] < _DETERMINED and narrow)
@@ -148,6 +151,14 @@ class Summary:
         count, labels = connected_components(linked & np.outer(blurred, felt), directed=False)
         groups = (np.flatnonzero(labels == label) for label in range(count))
         return [group.tolist() for group in groups if blurred[group].any()]
+
+
+def _stepping_error(parameters: ParameterSet, values: Values) -> Values:
+    """By joint. A drive's damping that is held for one physics step acts like less inertia."""
+    model = parameters.model
+    damping = np.zeros(len(model.dof_index))
+    damping[model.actuated] = motors_of(model.scene.robot, parameters.named(values), np.array).kd
+    return damping * model.mj.opt.timestep / 2
 
 
 def _in_si_units(parameters: ParameterSet, parameter: Parameter) -> tuple[float, float]:
