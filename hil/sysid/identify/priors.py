@@ -33,6 +33,20 @@ class Plan:
             for each, why in zip(parameters.all, self.held, strict=True)
         )
 
+    def scaling(self, parameters: ParameterSet, values: Values) -> Values:
+        """The step, in the prior's widths, that scales every force alike. Zero, if one of them is known."""
+        step, places, widths = np.zeros(len(values)), parameters.places, self.prior.std
+        for kind in ("friction", "damping", "armature"):
+            step[places[kind]] = values[places[kind]]
+        strengths = {parameters.all[place].part for place in places["motor_strength"] if widths[place]}
+        for place, each in enumerate(parameters.all):
+            in_the_gains = each.kind in ("kp", "kd") and each.part not in strengths
+            if in_the_gains or each.kind == "mass" or (each.kind == "motor_strength" and widths[place]):
+                step[place] = 1.0
+        if self.sets_the_scale(parameters) or step[widths == 0].any():
+            return np.zeros(len(values))
+        return np.divide(step, widths, out=np.zeros(len(values)), where=widths > 0)
+
 
 def plan_fit(parameters: ParameterSet, trajectory: Trajectory, known: Sequence[str]) -> Plan:
     """`known` holds kinds, or KIND:PART, that stay as the robot file has them."""

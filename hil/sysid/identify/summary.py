@@ -59,11 +59,12 @@ class Summary:
         assert correlation is not None
         learnt = linear.information().matrix * np.outer(widths, widths)
         self._covariance = np.linalg.inv(learnt + np.linalg.inv(correlation))
-        self._shares = np.sqrt(self._covariance.diagonal())
         self.alone = 1 / np.sqrt(learnt.diagonal() + 1)  # the same, were all the others known
         # The residual's errors repeat from window to window, which only the scatter between parts shows.
         scores = np.array([linear.information(each).score(values) * widths for each in linear.parts()])
         scatter = (scores @ self._covariance).std(0) * len(scores) ** 0.5
+        self._covariance += _doubt_of_scale(plan.scaling(parameters, values), correlation, self._covariance)
+        self._shares = np.sqrt(self._covariance.diagonal())
         least = _SUREST * parameters.tolerance
         least[parameters.places["armature"]] += _stepping_error(parameters, values)
         self.std: Values = np.hypot(np.maximum(self._shares, scatter) * widths, least)
@@ -151,6 +152,14 @@ class Summary:
         count, labels = connected_components(linked & np.outer(blurred, felt), directed=False)
         groups = (np.flatnonzero(labels == label) for label in range(count))
         return [group.tolist() for group in groups if blurred[group].any()]
+
+
+def _doubt_of_scale(scaling: Values, correlation: Values, covariance: Values) -> Values:
+    """The covariance that is missing along `scaling`, of which only a Jacobian's errors seem to tell."""
+    pull = np.linalg.solve(correlation, scaling)
+    weight = max(float(pull @ scaling), 1e-12)
+    missing = 1 / weight - pull @ covariance @ pull / weight**2
+    return max(missing, 0.0) * np.outer(scaling, scaling)
 
 
 def _stepping_error(parameters: ParameterSet, values: Values) -> Values:
