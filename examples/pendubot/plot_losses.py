@@ -1,4 +1,4 @@
-"""Plot real losses beside each simulator's: python plot_losses.py losses.png A.dgate B.dgate -- RUN.mcap..."""
+"""Plot real losses beside each simulator's: python plot_losses.py OUT.png BUNDLE... -- RECORDING..."""
 
 import sys
 from pathlib import Path
