@@ -27,7 +27,12 @@ _NOUNS = {
 class Dynamics:
     isolation: FaultIsolation
     healthy: str  # what the robot was compared with, for sentences
-    since_approved: bool  # a cause's size is then from the approved run, and not from the nominal robot
+    since_approved: bool
+
+    @property
+    def _relative(self) -> bool:
+        """Whether sizes are from a fit of the same robot: an approved run's, or a fitted file's."""
+        return self.isolation.reference.by_parts
 
     def causes(self) -> list[Cause]:
         """Likeliest first. Where the fit leaves too much unexplained, they are only leads."""
@@ -61,7 +66,7 @@ class Dynamics:
             if hypothesis.kind in FAULT_OF and len(hypothesis.places) == 1 and not timed:
                 worse = -each.detectable if is_factor(hypothesis.kind) else each.detectable
                 shows = each.detectable < 10 * parameters.scale[hypothesis.places[0]]
-                size = self._sizes(hypothesis, np.array([worse]), self.since_approved)[0] if shows else None
+                size = self._sizes(hypothesis, np.array([worse]), self._relative)[0] if shows else None
                 smallest.append(
                     Estimate(
                         FAULT_OF[hypothesis.kind], hypothesis.part, size, sliding=self._slides(hypothesis)
@@ -73,7 +78,7 @@ class Dynamics:
         hypothesis = fault.hypothesis
         kind = FAULT_OF.get(hypothesis.kind, hypothesis.kind)
         size, low, high = self._sizes(
-            hypothesis, fault.size + fault.reach * np.array([0, -1, 1]), self.since_approved
+            hypothesis, fault.size + fault.reach * np.array([0, -1, 1]), self._relative
         )
         support = (
             f"{abs(fault.size) / fault.threshold:.1f} times as far from {self.healthy} as a healthy "
@@ -91,8 +96,8 @@ class Dynamics:
 
     def _unexplained(self, misfit: Misfit) -> Cause:
         text = (
-            f"The best fit still misses {misfit.residual:.0%} of the forces on {misfit.joint}, "
-            f"against {misfit.healthy:.0%} for {self.healthy}."
+            f"The best fit still misses {misfit.residual:.1%} of the forces on {misfit.joint}, "
+            f"against {misfit.healthy:.1%} for {self.healthy}."
         )
         return Cause(UNEXPLAINED, evidence=text)
 
