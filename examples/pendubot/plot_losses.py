@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 import driftgate
 
-STATISTICS = ("value_loss", "td_residual", "command_jitter")
+STATISTICS = ("value_loss", "td_residual")
 
 
 def plot(out: Path, bundles: list[Path], recordings: list[Path]) -> None:
-    figure = Figure(figsize=(10, 2.4 * len(bundles)), layout="constrained")
+    figure = Figure(figsize=(8, 2.4 * len(bundles)), layout="constrained")
     grid = figure.subplots(len(bundles), len(STATISTICS), sharex=True, sharey="col", squeeze=False)
     for bundle, row in zip(bundles, grid, strict=True):
         comparison = driftgate.judge(bundle, recordings)
