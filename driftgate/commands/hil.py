@@ -245,9 +245,11 @@ def _sensitivity_lines(comparison: "Comparison") -> list[str]:
             each.figure(each.size) + (f" on {each.joint}" if each.joint else "")
             for each in showing[:1] + showing[-1:]
         )
+        text = " to ".join(ends) or "none"
         hidden = len(smallest) - len(showing)
-        blind = f"none on {hidden} of {len(smallest)} joints" if showing else "none"
-        rows.append((kind, ", ".join([" to ".join(ends)] * bool(ends) + [blind] * bool(hidden))))
+        if showing and hidden:
+            text += f", none on {hidden} of {len(smallest)} joints"
+        rows.append((kind, text))
     return [*table([("", "the smallest fault that would have shown"), *rows]), ""] if rows else []
 
 

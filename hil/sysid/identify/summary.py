@@ -131,8 +131,10 @@ class Summary:
         parameter, value, width = parameters.all[index], self.values[index], self._plan.prior.std[index]
         reach = CONFIDENCE * (parameters.prior[index] if held not in ("", KNOWN, TIMED) else self.std[index])
         # Noise passes for an acceleration that took no force, so slow motion fits an armature of nothing.
-        shrunk = parameter.kind == "armature" and reach > value < _DETERMINED * parameters.nominal[index]
-        reach = (CONFIDENCE * width if shrunk else reach) * (held != KNOWN)
+        if parameter.kind == "armature" and value < min(reach, _DETERMINED * parameters.nominal[index]):
+            reach = CONFIDENCE * width
+        if held == KNOWN:
+            reach = 0.0
         size = 1.0 if is_factor(parameter.kind) else abs(value)
         narrow = reach < max(_DETERMINED * size, _NEGLIGIBLE * width)
         determined = held == TIMED or bool(not held and self._shares[index] < _DETERMINED and narrow)
