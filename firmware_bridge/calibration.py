@@ -13,7 +13,7 @@ from firmware_bridge import quaternions
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.files import write_atomically
 from firmware_bridge.quaternions import NO_TURN, Vector
-from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text
+from firmware_bridge.schema import Positive, Schema, check_format, load_toml, parse, read_text
 from firmware_bridge.spec import IMU_KINDS
 from firmware_bridge.toml_text import assignments, key
 
@@ -90,6 +90,8 @@ class Calibration(Schema):
     unfinished: tuple[Literal["joints", "imu", "motors"], ...] | None = (
         None  # parts that failed, or never ran
     )
+    # N m by joint: guessed limits that the user has checked against this robot's motors.
+    confirmed_torque_limits: dict[str, Positive] | None = None
     joints: dict[str, JointCalibration] = {}
     sensors: dict[str, SensorCalibration] = {}
 
@@ -97,7 +99,8 @@ class Calibration(Schema):
         """Refuse another robot's calibration. `kinds` gives each sensor's kind."""
         imu = [name for name, kind in kinds.items() if kind in IMU_KINDS]
         frames = [name for name in imu if kinds[name] == "orientation"]
-        problems = [unknown("joint", name, joints) for name in self.joints if name not in joints]
+        named = (*self.joints, *(self.confirmed_torque_limits or ()))
+        problems = [unknown("joint", name, joints) for name in named if name not in joints]
         problems += [unknown("IMU sensor", name, imu) for name in self.sensors if name not in imu]
         problems += [
             unknown("orientation sensor", each.world_frame_of, frames)

@@ -89,6 +89,7 @@ class Actuator(Schema):
     kind: Literal["drive", "servo"] = "drive"  # a drive controls its current, and a hobby servo its voltage
     mode: Literal["position", "torque"]
     torque_limit: Positive  # N m
+    torque_limit_guessed: bool = False  # no real motor is driven on it; see `require_confirmed_limits`
     kp: NonNegative = 0.0  # N m/rad
     kd: NonNegative = 0.0  # N m s/rad
     no_load_speed: Positive | None = None  # rad/s; driving torque falls linearly to zero there

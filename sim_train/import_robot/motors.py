@@ -24,7 +24,7 @@ _NOISE = {"noise": 0.001, "velocity_noise": 0.05}  # rad and rad/s; a tenth of t
 _GUESSES = {
     "torque_limit": (
         "The torque limit is guessed from the robot's weight for",
-        "Take it from the motors' data.",
+        "Take it from the motors' data, and delete torque_limit_guessed. Until then no real motor is driven.",
     ),
     "actuators": ("The model names no motors, so these joints each got one", "Remove those that have none."),
     "gains": ("These are position-controlled, with guessed gains", "Set those that your drives use."),
@@ -65,6 +65,7 @@ def joints_and_actuators(source: Source, model: mujoco.MjModel, report: Report) 
         # A legged robot's plain motors stand for drives whose PD loop the model leaves out.
         by_position = (drive and drive.kp) or ("range" in joints[name] and (floating or not drive))
         motors[name] = {"mode": "position" if by_position else "torque", "torque_limit": limit}
+        motors[name]["torque_limit_guessed"] = name in guessed["torque_limit"]
         guessed["torque_mode"] += [name] * (not by_position)
         if speed := source.ratings.speeds.get(name):
             motors[name]["no_load_speed"] = speed
