@@ -18,11 +18,12 @@ from deploy.contract import Contract, MonitorContract, Script
 from deploy.engine import Floats, Precision
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
-from firmware_bridge.schema import Positive, Schema, check_format, differences, load_json, parse
+from firmware_bridge.schema import Positive, Schema, Share, check_format, differences, load_json, parse
 
 BUNDLE_FORMAT = 1
 MAX_UNPACKED_BYTES = 512 << 20
 MAX_MANIFEST_BYTES = 4 << 20
+MAX_FALL_RATE = 0.25  # of simulated episodes; past it, a policy is not fit for a real robot
 
 MANIFEST = "manifest.json"
 POLICY = "policy.onnx"
@@ -31,6 +32,7 @@ WATCH = "watch.onnx"  # the part of the monitor that the robot needs at each tic
 WATCHED = ("terminated", "value")
 REFERENCE = "reference.npz"
 REFERENCE_MANIFEST = "reference.json"  # the manifest's settings when the reference samples were taken
+BASELINE = "baseline.npz"
 REQUIRED = (POLICY, MONITOR, REFERENCE, REFERENCE_MANIFEST)
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
@@ -48,6 +50,7 @@ class Description(Schema):
     precision: Precision = "fp32"  # of the policy's network; the monitor is always FP32
     lowered_layers: tuple[int, ...] = ()  # those at that precision, counted from 1
     failing_delay: Positive | None = None  # s; None if unmeasured, or longer than any that was tried
+    fall_rate: Share | None = None  # read it as `Bundle.fall_rate`, which also knows it where this is None
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,25 @@ class Bundle:
         """Identifies the policy. Defaults are left out, so a later release's new fields change nothing."""
         contract = self.contract.model_dump(mode="json", exclude_defaults=True)
         return _sha256(self.policy_graph + json.dumps(contract).encode())
+
+    @cached_property
+    def fall_rate(self) -> float | None:
+        """The share of simulated episodes that ended in a fall or past a limit. None if never simulated.
+
+        Where the manifest has no figure, the baseline tells: its curves are NaN after an episode's end.
+        """
+        if self.description.fall_rate is not None or BASELINE not in self.files:
+            return self.description.fall_rate
+        baseline = self.arrays(BASELINE)
+        curves = baseline["curve/return"]  # (robots, episodes, points)
+        last_steps = np.array([episode.steps - 1 for episode in self.script.episodes])
+        last_points = last_steps * curves.shape[2] // int(baseline["span"])
+        return float(np.isnan(curves[:, np.arange(len(last_points)), last_points]).mean())
+
+    @property
+    def falls_often(self) -> bool:
+        """Whether the policy falls too often in simulation to be run on a real robot."""
+        return self.fall_rate is not None and self.fall_rate > MAX_FALL_RATE
 
     def member(self, name: str) -> bytes:
         if name not in self.files:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deploy.bundle import BASELINE as BASELINE
 from deploy.bundle import pack_arrays
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
@@ -18,7 +19,6 @@ from sim_train.starts import ScriptedStarts
 from sim_train.subject import Subject
 from sim_train.trace import join, run_episodes
 
-BASELINE = "baseline.npz"
 ROBOTS = 200
 _EPISODES_AT_ONCE = 5
 

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast, get_args
 
 from deploy.bundle import (
+    BASELINE,
     MONITOR,
     POLICY,
     REFERENCE,
@@ -25,8 +26,9 @@ from deploy.verify import verify
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.files import refuse_existing
 from sim_train.agent import Agent
-from sim_train.baseline import BASELINE, simulate_baseline
-from sim_train.export.closed_loop import closed_loop_checks, failing_delay
+from sim_train.baseline import simulate_baseline
+from sim_train.evaluate import Evaluation
+from sim_train.export.closed_loop import closed_loop_checks, failing_delay, simulated_trial
 from sim_train.export.graphs import policy_widths, to_onnx
 from sim_train.export.precision import lower
 from sim_train.export.reference import reference_samples, rollouts
@@ -64,14 +66,18 @@ def export(
     return checks
 
 
-def complete(saved: Bundle, out: Path, seed: int, progress: Progress) -> None:
-    """Writes a checked bundle, with what only simulating it can add."""
+def complete(saved: Bundle, out: Path, seed: int, progress: Progress) -> Evaluation:
+    """Write a checked bundle with what only simulating it can add, and return its simulated results."""
     exported = Subject.of_bundle(saved)
+    progress("Trying it in simulation", None, "")
+    trial = simulated_trial(exported, stream(seed, "trial"))
     progress("Finding the delay at which it fails", None, "")
     delay = failing_delay(exported, stream(seed, "delay"))
     progress("Simulating the baseline", None, "")
     baseline = simulate_baseline(exported, saved.script.episodes)
-    write_bundle(_amended(saved, {BASELINE: baseline.pack()}, failing_delay=delay), out)
+    files = {BASELINE: baseline.pack()}
+    write_bundle(_amended(saved, files, failing_delay=delay, fall_rate=trial.terminated_rate), out)
+    return trial
 
 
 def read_back(bundle: Bundle) -> Bundle:

@@ -40,6 +40,11 @@ def closed_loop_checks(
     )
 
 
+def simulated_trial(subject: Subject, seed: int) -> Evaluation:
+    """The results on sampled robots, starts, goals and pushes, from which a bundle takes its fall rate."""
+    return _evaluate(subject, _EPISODES, seed)
+
+
 def failing_delay(subject: Subject, seed: int) -> float | None:
     """The shortest delay, past those of training, at which under half as many episodes succeed."""
     robot = subject.scene.robot

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
+from deploy.bundle import MAX_FALL_RATE
 from deploy.finding import Finding
 from deploy.parity import Check, failures
 from deploy.verify import verify
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.files import refuse_existing
-from sim_train.evaluate import evaluate
+from sim_train.evaluate import Evaluation
 from sim_train.export.bundling import bundle_of, complete, read_back
 from sim_train.graph import OnnxGraph
 from sim_train.import_policy.config import gather_layout
@@ -23,8 +24,8 @@ from sim_train.monitor import Monitor
 from sim_train.monitor_fit import MonitorFit
 from sim_train.progress import Progress, silent
 from sim_train.robot_file import Robot
+from sim_train.scene import Scene
 from sim_train.scorer import Scorer
-from sim_train.seeds import stream
 from sim_train.subject import Scoring, Subject
 from sim_train.task_file import Setup, TaskFile, blaming, read_task_file, setup_of
 
@@ -36,13 +37,18 @@ _VELOCITY = TaskFile(
     weights={"gait": 0.0},
     train={"monitor_episodes": 128},
 )
-_TRIAL_EPISODES = 32
 
 
 @dataclass(frozen=True)
 class ImportedPolicy:
     checks: list[Check]
     findings: list[Finding]
+    fall_rate: float | None = None  # in simulation; None if a check failed, and no bundle was written
+
+    @property
+    def falls_often(self) -> bool:
+        """Whether the bundle was written, but is not fit for a real robot."""
+        return self.fall_rate is not None and self.fall_rate > MAX_FALL_RATE
 
 
 def import_policy(
@@ -81,8 +87,7 @@ def import_policy(
     )
     subject = Subject(scene, wrapped.contract, OnnxGraph(graph), Scoring.of(scorer), scorer)
 
-    progress("Trying it in simulation", None, "")
-    findings += _remarks(subject, layout, stream(seed, "trial"))
+    findings += _remarks(scene, layout)
     progress("Fitting the monitor", None, "")
     monitor = Monitor(measured, wrapped.contract, setup.train.monitor, seed)
     MonitorFit(monitor, subject, setup.train, seed).fit(monitor.critic)
@@ -95,9 +100,10 @@ def import_policy(
         saved = read_back(bundle_of(setup, original, graph, scorer, monitor, seed, origin, episodes))
     progress("Checking it against the original network", None, "")
     checks = verify(saved, "cpu")
-    if not failures(checks):
-        complete(saved, out, seed, progress)
-    return ImportedPolicy(checks, findings)
+    if failures(checks):
+        return ImportedPolicy(checks, findings)
+    trial = complete(saved, out, seed, progress)
+    return ImportedPolicy(checks, [*findings, _closed_loop(trial)], trial.terminated_rate)
 
 
 def _setup(task: str | Path | None, robot: Robot, layout: Layout) -> Setup:
@@ -111,8 +117,7 @@ def _setup(task: str | Path | None, robot: Robot, layout: Layout) -> Setup:
     return setup_of(file, robot, path)
 
 
-def _remarks(subject: Subject, layout: Layout, seed: int) -> Iterator[Finding]:
-    scene = subject.scene
+def _remarks(scene: Scene, layout: Layout) -> Iterator[Finding]:
     if guessed := [
         f"{name} {low:g} to {high:g}" for name, (low, high) in scene.goals.items() if name not in layout.goals
     ]:
@@ -128,11 +133,14 @@ def _remarks(subject: Subject, layout: Layout, seed: int) -> Iterator[Finding]:
             kind="undriven",
             detail=f"The policy does not drive these, so they stay at home: {', '.join(held)}.",
         )
-    result = evaluate(subject, _TRIAL_EPISODES, seed)
+
+
+def _closed_loop(result: Evaluation) -> Finding:
     figures = ", ".join(f"{name} {value:.3g} {result.units[name]}" for name, value in result.metrics.items())
     detail = (
         f"On {result.episodes} drawn robots in MuJoCo, {result.terminated_rate:.0%} fell or passed a limit: "
         f"{figures}."
     )
     fix = "Do not run it on a robot. Check the joints' order, the gains, the scales and the model."
-    yield Finding(kind="closed_loop", detail=detail, fix=fix * (result.terminated_rate > 0.5))
+    falls_often = result.terminated_rate > MAX_FALL_RATE
+    return Finding(kind="closed_loop", detail=detail, fix=fix if falls_often else "")
