@@ -31,6 +31,7 @@ class Kind(IntEnum):
     JOINT = 0x82
     SENSOR = 0x83
     STATE = 0x84
+    BOARD = 0x85
 
 
 class Frame(NamedTuple):

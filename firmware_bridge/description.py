@@ -3,6 +3,7 @@
 import math
 import struct
 from dataclasses import dataclass, field, fields
+from enum import IntFlag
 from typing import Any
 
 from firmware_bridge.calibration import JointCalibration
@@ -22,6 +23,7 @@ UNLIMITED = (-NO_LIMIT, NO_LIMIT)
 _IDENTITY = struct.Struct("<BBBBIIIff")
 _JOINT = struct.Struct("<B14f")
 _SENSOR = struct.Struct("<BBBI")
+_BOARD = struct.Struct("<BIII")
 # Firmware may set these where the robot file does not, so a guard can be added with no new training.
 _OPTIONAL = ("continuous_torque", "peak_time", "max_temperature", "wrap", "stale_us", "voltage")
 
@@ -45,6 +47,25 @@ class DeviceSensor:
     stale_us: int
 
 
+class BoardGuard(IntFlag):
+    """The guards that only a board can supply. These mirror the DG_HAS_ bits of dg_robot.h."""
+
+    EMERGENCY_STOP = 1
+    ENCODER_AGE = 2
+    CHIP_WATCHDOG = 4
+
+
+@dataclass(frozen=True)
+class BoardReport:
+    """The BOARD message, as of the handshake."""
+
+    time_us: int  # on the device's clock; wraps
+    guards: BoardGuard
+    uptime_us: int  # stops at 2^32 - 1
+    ticks: int  # passes of the firmware's loop; wraps
+    longest_gap_us: int  # between two passes, since the report before
+
+
 @dataclass(frozen=True)
 class Description:
     name: str
@@ -57,6 +78,7 @@ class Description:
     joints: dict[str, DeviceJoint]  # both in the device's order
     sensors: dict[str, DeviceSensor]
     calibration: dict[str, JointCalibration] = field(default_factory=dict)  # as last loaded, by joint
+    report: BoardReport | None = None  # a firmware need not send one
 
     @property
     def actuated(self) -> list[str]:
@@ -100,11 +122,15 @@ class DescriptionReader:
     def __init__(self) -> None:
         self._boot_id: int | None = None
         self._parts: dict[tuple[int, int], bytes] = {}
+        self._report: BoardReport | None = None
 
     def add(self, frame: Frame) -> Description | None:
         """The description, once it is whole."""
         if frame.boot_id != self._boot_id:
-            self._boot_id, self._parts = frame.boot_id, {}
+            self._boot_id, self._parts, self._report = frame.boot_id, {}, None
+        if frame.kind == Kind.BOARD and len(frame.payload) >= _BOARD.size:
+            guards, *numbers = _BOARD.unpack_from(frame.payload)
+            self._report = BoardReport(frame.time_us, BoardGuard(guards), *numbers)
         if frame.kind not in (Kind.IDENTITY, Kind.JOINT, Kind.SENSOR) or not frame.payload:
             return None
         first = frame.payload[0]
@@ -139,7 +165,15 @@ class DescriptionReader:
             raise ValueError("its period is 0")
         times = period_us, watchdog_us, ramp_us
         return Description(
-            name, board, SAFE_STATES[safe_state], *times, identity[7:], joints, sensors, calibration
+            name,
+            board,
+            SAFE_STATES[safe_state],
+            *times,
+            identity[7:],
+            joints,
+            sensors,
+            calibration,
+            self._report,
         )
 
 
@@ -157,7 +191,8 @@ def _unpack(numbers: struct.Struct, payload: bytes) -> tuple[tuple[Any, ...], li
 def check_device(device: Description, spec: RobotSpec) -> None:
     """Refuse a device that is not `spec`'s robot. It may have extra sensors and extra passive joints."""
     expected = describe(spec)
-    problems = _differences("", device, expected, skip=("board", "joints", "sensors", "calibration"))
+    skip = ("board", "joints", "sensors", "calibration", "report")
+    problems = _differences("", device, expected, skip)
     for kind, found, wanted in (
         ("joint", device.joints, expected.joints),
         ("sensor", device.sensors, expected.sensors),

@@ -20,7 +20,8 @@ OUTPUT = np.dtype([(name, "<f4") for name in ("torque", "target", "kp", "kd", "f
 def readings_type(max_joints: int, max_values: int) -> np.dtype:
     per_joint = [(name, "<f4", (max_joints,)) for name in (*ENCODERS, "temperature")]
     rest = [("age_us", "<u4", (max_joints,)), ("values", "<f4", (max_values,)), ("voltage", "<f4", (1,))]
-    return np.dtype([*per_joint, *rest, ("emergency_stop", "?", (1,))], align=True)
+    flags = [("emergency_stop", "?", (1,)), ("guards", "u1", (1,))]
+    return np.dtype([*per_joint, *rest, *flags], align=True)
 
 
 def joint_numbers(spec: RobotSpec) -> dict[str, tuple[float, ...]]:
@@ -39,7 +40,7 @@ def joint_numbers(spec: RobotSpec) -> dict[str, tuple[float, ...]]:
 class SimulatedBoard:
     """Fills a `dg_readings` and reads the `dg_output`s. Its motors stay cool and its supply steady.
 
-    A test may change `readings`: temperature, age_us, voltage or emergency_stop.
+    A test may change `readings`: temperature, age_us, voltage, emergency_stop or guards.
     """
 
     def __init__(self, spec: RobotSpec, readings: NDArray[np.void], outputs: NDArray[np.void]) -> None:

@@ -15,6 +15,7 @@ from firmware_bridge.usb import identity_of
 
 HANDSHAKE_TIMEOUT_S = 5.0  # opening the port resets some boards, which then take about 2 s to boot
 HELLO_INTERVAL_S = 0.2
+JUST_BOOTED_S = 10.0  # of uptime at the handshake
 MIN_SILENCE_S = 1.0  # before the link counts as dead; the device's watchdog has long since acted
 SPARE_TIME_S = 1.0  # for a request's effect to show, beyond the longest delay that the firmware accepts
 COUNTERS = (
@@ -78,6 +79,9 @@ class Link:
         if spec:
             Layout(describe(spec), spec).check_baud(port.baud)
         self.device = self._handshake(handshake_timeout_s)
+        # With no report, the device's clock stands in: most start at 0, but it wraps every 72 minutes.
+        report = self.device.report
+        self.uptime_s = (report.uptime_us if report else self._newest.time_us) / 1e6  # at the handshake
         if spec:
             check_device(self.device, spec)
         self.layout = Layout(self.device, spec)
@@ -97,6 +101,16 @@ class Link:
     @property
     def boot_id(self) -> int:
         return self._newest.boot_id
+
+    @property
+    def boot_notice(self) -> str | None:
+        """What to tell the user if a real robot had only just booted when the link connected."""
+        if self.device.simulated or self.uptime_s >= JUST_BOOTED_S:
+            return None
+        return (
+            f"The board had been up for only {self.uptime_s:.1f} s: opening its port may have reset it. "
+            "Any hold has ended, and incremental encoders count from where the joints were then."
+        )
 
     @property
     def passed_over(self) -> list[State]:
@@ -208,6 +222,7 @@ class Link:
 
     def _handshake(self, timeout_s: float) -> Description:
         parts, description, heard, kinds = DescriptionReader(), None, b"", set()
+        identities = 0
         next_hello = self.clock.now()
         deadline = next_hello + timeout_s
         while (now := self.clock.now()) < deadline:
@@ -223,10 +238,14 @@ class Link:
                     continue
                 if frame.boot_id != self._newest.boot_id:
                     description = None
+                identities += frame.kind == Kind.IDENTITY
                 description = parts.add(frame) or description
                 self._newest = frame
-            if description:
+            # A report that did not come may have been lost, so a second answer must lack it too.
+            if description and (description.report or identities > 1):
                 return description
+        if description:
+            return description
         raise NoHandshake(self.port, timeout_s, heard, kinds)
 
     def _advance_clock(self, before: Frame, frame: Frame) -> None:

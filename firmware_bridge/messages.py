@@ -82,7 +82,10 @@ _FAULTS = {
     ),
     FaultCause.ENCODER: ("encoder: joint {name!r} gave a non-finite reading", _WIRING),
     FaultCause.SENSOR: ("sensor: {name!r} gave a non-finite reading", _WIRING),
-    FaultCause.STALE_ENCODER: ("stale encoder: joint {name!r} did not answer for {watchdog:g} s", _WIRING),
+    FaultCause.STALE_ENCODER: (
+        "stale encoder: joint {name!r} did not answer for {watchdog:g} s",
+        f"{_WIRING} On a new board, check that board_sense() sets its age_us.",
+    ),
     FaultCause.STALE_SENSOR: (
         "stale sensor: {name!r} keeps giving the same reading",
         "Check it and its wiring, or raise its stale_after if it is slow.",
@@ -101,7 +104,8 @@ _FAULTS = {
     ),
     FaultCause.EMERGENCY_STOP: (
         "emergency stop: the switch was pressed",
-        "When it is safe, release the switch and run again.",
+        "When it is safe, release the switch and run again. "
+        "On a new board, check that board_sense() sets emergency_stop.",
     ),
 }
 _MODES, _CAUSES = tuple(Mode), tuple(FaultCause)  # far quicker to index than an enum is to call

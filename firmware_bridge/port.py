@@ -6,6 +6,7 @@ import os
 import select
 import termios
 import time
+import tty
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -71,6 +72,7 @@ class Port:
                     "which `driftgate doctor --port` names."
                 ) from None
             raise RigFault(f"Cannot open {path}: {_why_not_open(error)}") from None
+        self._keep_dtr_raised()
         self.is_pty = Path(path).resolve().parent == Path("/dev/pts")
         with suppress(ValueError, OSError):  # not every driver has these
             # pyserial's lock binds only programs that ask for it. On a pty this one would outlive us.
@@ -103,6 +105,19 @@ class Port:
         with suppress(OSError):
             fcntl.ioctl(self.fileno(), termios.TIOCNXCL)
         self._serial.close()
+
+    def _keep_dtr_raised(self) -> None:
+        """With HUPCL, closing drops DTR and the next open raises it, which resets many boards.
+
+        The kernel keeps the setting after the process ends, however it ends, until the port is unplugged.
+        """
+        try:
+            settings = termios.tcgetattr(self.fileno())
+            settings[tty.CFLAG] &= ~termios.HUPCL
+            termios.tcsetattr(self.fileno(), termios.TCSANOW, settings)
+        except termios.error as error:
+            self._serial.close()
+            raise self._lost(error) from None
 
     def _lost(self, error: Exception) -> RigFault:
         return RigFault(f"The link on {self.path} failed ({error}). Check the cable and the device's power.")

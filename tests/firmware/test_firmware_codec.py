@@ -94,6 +94,8 @@ def test_the_documented_bytes():
     for name, now_us in (("IDENTITY", 1000), ("JOINT", 2000), ("STATE", 20_000)):
         firmware.tick(now_us, sensors)
         made[name] = firmware.transmit()
+    report, _, made["IDENTITY"] = made["IDENTITY"].partition(b"\0")
+    made["BOARD"] = report + b"\0"
     made["ARM"] = encode(Frame(Kind.ARM, 2, BOOT_ID, 20_000, b"\x64"))
     made["COMMAND"] = encode(Frame(Kind.COMMAND, 3, BOOT_ID, 20_000, command))
     made["DISARM"] = encode(Frame(Kind.DISARM, 4, BOOT_ID, 20_000))

@@ -46,7 +46,7 @@ def test_names_stay_text_and_an_unfilled_board_refuses_to_arm(compiler, tmp_path
     *_, device = map(DescriptionReader().add, frames[:-1])
     check_device(device, spec)
     assert list(device.joints) == NAMES
-    assert Layout(device, spec).unpack_state(frames[-1].payload, 0.0).fault == FaultCause.ENCODER
+    assert Layout(device, spec).unpack_state(frames[-1].payload, 0.0).fault == FaultCause.EMERGENCY_STOP
 
 
 def test_the_cortex_m4_port_has_no_warning_and_twelve_joints_fit(tmp_path):

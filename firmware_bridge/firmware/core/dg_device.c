@@ -1,7 +1,8 @@
 /* The messages of docs/protocol.md, between the codec and the safety state machine. */
 #include "dg_device.h"
 
-enum { HELLO = 0x01, ARM, DISARM, COMMAND, PING, RELEASE, CALIBRATE, IDENTITY = 0x81, JOINT, SENSOR, STATE };
+enum { HELLO = 0x01, ARM, DISARM, COMMAND, PING, RELEASE, CALIBRATE };
+enum { IDENTITY = 0x81, JOINT, SENSOR, STATE, BOARD };
 
 #define HEADER_SIZE 11u
 #define JOINT_COMMAND_SIZE 12u
@@ -38,7 +39,7 @@ bool dg_init(dg_device *device, const dg_robot *robot, uint32_t boot_id, uint32_
     device->inbox_size = 0;
     device->boot_id = boot_id;
     device->now_us = device->answered_us = now_us;
-    device->since_state_us = 0;
+    device->since_state_us = device->uptime_us = device->ticks = device->longest_gap_us = 0;
     device->delay_us = UNKNOWN_DELAY;
     device->sequence = device->host_sequence = 0;
     device->damaged_frames = device->refused_frames = device->parts_to_describe = 0;
@@ -150,6 +151,16 @@ static dg_encoder *begin(dg_device *device, uint8_t kind) {
     return out;
 }
 
+static void send_board(dg_device *device) {
+    dg_encoder *out = begin(device, BOARD);
+    dg_put_u8(out, device->readings.guards);
+    dg_put_u32(out, device->uptime_us);
+    dg_put_u32(out, device->ticks);
+    dg_put_u32(out, device->longest_gap_us);
+    dg_end_frame(out);
+    device->longest_gap_us = 0;
+}
+
 static void send_part(dg_device *device, uint16_t part) {
     const dg_robot *robot = device->safety.robot;
     dg_encoder *out = begin(device, part == 0 ? IDENTITY : part <= robot->joint_count ? JOINT : SENSOR);
@@ -233,6 +244,9 @@ void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *raw, dg_outp
     const dg_robot *robot = device->safety.robot;
     const uint32_t elapsed_us = now_us - device->now_us;
     device->now_us = now_us;
+    device->uptime_us = dg_add_saturating(device->uptime_us, elapsed_us);
+    device->ticks++;
+    device->longest_gap_us = DG_LARGER(device->longest_gap_us, elapsed_us);
     device->readings = *raw;
     for (uint8_t i = 0; i < robot->joint_count; i++) {
         dg_axis_read(&device->axes[i], &device->readings.position[i], &device->readings.velocity[i]);
@@ -262,7 +276,9 @@ void dg_tick(dg_device *device, uint32_t now_us, const dg_readings *raw, dg_outp
     }
     /* The description goes a part at a time, and only into a buffer with room for it. */
     if (device->parts_to_describe && dg_encoder_has_room(&device->encoder)) {
-        send_part(device, (uint16_t)(part_count(robot) - device->parts_to_describe--));
+        const uint16_t part = (uint16_t)(part_count(robot) - device->parts_to_describe--);
+        if (part == 0) send_board(device);
+        send_part(device, part);
     }
 }
 

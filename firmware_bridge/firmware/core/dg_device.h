@@ -26,6 +26,9 @@ typedef struct {
     uint32_t since_state_us;
     uint32_t answered_us; /* the time of the state that the last command answered */
     uint32_t delay_us;
+    uint32_t uptime_us;      /* stops at its largest value */
+    uint32_t ticks;          /* wraps */
+    uint32_t longest_gap_us; /* between two ticks, since the last BOARD frame */
     uint16_t sequence;
     uint16_t host_sequence;
     uint16_t damaged_frames;

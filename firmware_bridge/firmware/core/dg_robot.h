@@ -24,6 +24,8 @@
 
 enum { DG_LIMP, DG_DAMP, DG_HOLD };
 enum { DG_ORIENTATION, DG_GYRO, DG_ACCELEROMETER, DG_FORCE, DG_POSITION, DG_VELOCITY };
+/* The guards that only a board can supply, as bits. */
+enum { DG_HAS_EMERGENCY_STOP = 1, DG_HAS_ENCODER_AGE = 2, DG_HAS_CHIP_WATCHDOG = 4 };
 
 typedef struct {
     const char *name;
@@ -67,7 +69,8 @@ typedef struct {
     uint32_t age_us[DG_MAX_JOINTS];     /* since the encoder last answered; past the watchdog is a fault */
     float values[DG_MAX_SENSOR_VALUES]; /* the other sensors, end to end in their declared order */
     float voltage;                      /* of the motors' supply */
-    bool emergency_stop;
+    bool emergency_stop;                /* true stops the robot, whatever `guards` says */
+    uint8_t guards;                     /* the DG_HAS_ bits, which the host is told */
 } dg_readings;
 
 /* Asks for kp (target - q) - kd dq/dt + feedforward. */
@@ -86,6 +89,10 @@ typedef struct {
 } dg_output;
 
 static inline bool dg_is_actuated(const dg_joint *joint) { return joint->torque_limit > 0.0f; }
+
+static inline uint32_t dg_add_saturating(uint32_t a, uint32_t b) {
+    return b > UINT32_MAX - a ? UINT32_MAX : a + b;
+}
 
 /* False for NaN. */
 static inline bool dg_is_within(float value, float low, float high) { return value >= low && value <= high; }

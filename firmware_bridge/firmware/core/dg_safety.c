@@ -6,8 +6,6 @@ static float clamp(float value, float low, float high) {
     return value < low ? low : value > high ? high : value;
 }
 
-static uint32_t add_saturating(uint32_t a, uint32_t b) { return b > UINT32_MAX - a ? UINT32_MAX : a + b; }
-
 static dg_fault fault_of(uint8_t cause, uint8_t culprit) {
     const dg_fault fault = {cause, culprit};
     return fault;
@@ -105,7 +103,7 @@ static dg_fault watch_sensors(dg_safety *safety, uint32_t elapsed_us, const dg_r
     size_t at = 0;
     for (uint8_t i = 0; i < safety->robot->sensor_count; i++) {
         const dg_sensor *sensor = &safety->robot->sensors[i];
-        safety->unchanged_us[i] = add_saturating(safety->unchanged_us[i], elapsed_us);
+        safety->unchanged_us[i] = dg_add_saturating(safety->unchanged_us[i], elapsed_us);
         for (uint8_t k = 0; k < sensor->width; k++, at++) {
             if (readings->values[at] != safety->last_values[at]) safety->unchanged_us[i] = 0;
             if (!dg_is_finite(readings->values[at])) found = fault_of(DG_FAULT_SENSOR, i);
@@ -158,8 +156,8 @@ static void watch_hold(dg_safety *safety, const dg_readings *readings, uint8_t i
 
 void dg_safety_watch(dg_safety *safety, uint32_t elapsed_us, const dg_readings *readings) {
     const bool armed = safety->mode == DG_ARMED;
-    safety->in_mode_us = add_saturating(safety->in_mode_us, elapsed_us);
-    safety->unfed_us = add_saturating(safety->unfed_us, elapsed_us);
+    safety->in_mode_us = dg_add_saturating(safety->in_mode_us, elapsed_us);
+    safety->unfed_us = dg_add_saturating(safety->unfed_us, elapsed_us);
     note_heat(safety, elapsed_us);
     safety->alarm = find_alarm(safety, readings, watch_sensors(safety, elapsed_us, readings));
     if (readings->emergency_stop || (armed && safety->alarm.cause != DG_FAULT_NONE)) {
