@@ -78,6 +78,7 @@ class GuardRule(Schema):
     floor: float
     ticks: Annotated[int, Field(ge=1)]
     warned: Share | None = None  # of held-out simulated crashes, in time
+    exploring_floor: float | None = None  # replaces `floor` under the training's noise; None if never found
 
 
 class MonitorContract(Schema):

@@ -28,6 +28,7 @@ from firmware_bridge.files import refuse_existing
 from sim_train.agent import Agent
 from sim_train.baseline import simulate_baseline
 from sim_train.evaluate import Evaluation
+from sim_train.exploring_floor import exploring_floor
 from sim_train.export.closed_loop import closed_loop_checks, failing_delay, simulated_trial
 from sim_train.export.graphs import policy_widths, to_onnx
 from sim_train.export.precision import lower
@@ -75,8 +76,14 @@ def complete(saved: Bundle, out: Path, seed: int, progress: Progress) -> Evaluat
     delay = failing_delay(exported, stream(seed, "delay"))
     progress("Simulating the baseline", None, "")
     baseline = simulate_baseline(exported, saved.script.episodes)
-    files = {BASELINE: baseline.pack()}
-    write_bundle(_amended(saved, files, failing_delay=delay, fall_rate=trial.terminated_rate), out)
+    monitor = saved.monitor
+    if monitor.guard:
+        progress("Finding the guard's floor under exploration", None, "")
+        floor = exploring_floor(exported, monitor.guard, stream(seed, "exploring floor"))
+        guard = monitor.guard.model_copy(update={"exploring_floor": floor})
+        monitor = monitor.model_copy(update={"guard": guard})
+    measured = {"failing_delay": delay, "fall_rate": trial.terminated_rate, "monitor": monitor}
+    write_bundle(_amended(saved, {BASELINE: baseline.pack()}, **measured), out)
     return trial
 
 
