@@ -13,6 +13,7 @@ from firmware_bridge.errors import CheckFailed
 from firmware_bridge.schema import Schema
 
 ROUNDING = 2e-4  # of 1 + |expected|; FP32 sums in another order stay well inside it
+INTERVAL = "value"  # the monitor's output of (low, value, high)
 
 Arrays = Mapping[str, Floats]  # each (samples, width)
 
@@ -49,7 +50,7 @@ def equal(name: str, actual: Arrays, expected: Arrays, on_purpose: str = "") -> 
         if got is None or got.shape != wanted.shape:
             found = "missing" if got is None else f"of shape {got.shape}"
             return holds(name, False, f"{output} is {found}, and should be of shape {wanted.shape}")
-        error = np.nan_to_num(np.abs(got - wanted) / (1 + np.abs(wanted)), nan=np.inf)
+        error = np.nan_to_num(np.abs(got - wanted) / (1 + _size(output, wanted)), nan=np.inf)
         if error.max(initial=0) > ROUNDING:
             at = np.unravel_index(error.argmax(), error.shape)
             return holds(
@@ -58,6 +59,16 @@ def equal(name: str, actual: Arrays, expected: Arrays, on_purpose: str = "") -> 
         worst = max(worst, float(error.max(initial=0)))
     samples = max(map(len, expected.values()), default=0)
     return holds(name, True, f"{samples} samples, largest error {worst:.1e}")
+
+
+def _size(output: str, wanted: Floats) -> Floats:
+    """What each number's rounding is in proportion to.
+
+    An interval's bound is a difference of returns. It may cancel to nothing and still carry their rounding,
+    so it is held to the interval's largest number.
+    """
+    size = np.abs(wanted)
+    return size.max(axis=-1, keepdims=True) if output == INTERVAL else size
 
 
 def departure(actual: Arrays, expected: Arrays) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from sim_train.export.surgery import Parts, Values, rewired
+from sim_train.networks import INPUT_CLIP
 
 _FREE = {"Cast", "Identity"}  # between floats, engines drop them
 _MOVES = {"Concat", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
@@ -20,7 +21,9 @@ _ELEMENTWISE = {"Abs", "Cos", "Exp", "Floor", "Mul", "Round", "Sigmoid", "Sin", 
 _MAX_ENTRIES = 4096  # of a matrix, for each node that it saves; past this, the product is the slower
 _MAX_WIDTH = 256
 _ROWS = _MAX_WIDTH + 1  # of the trial that finds the shapes, so that no row's width passes for the batch
-_MAX_OFFSET = 100.0  # a larger one cancels against the product, and digits are lost
+# An offset cancels against the product, and digits are lost. A normaliser of a nearly constant input, such as
+# gravity's z, has one of up to 100. At this size, the loss is no more than a normalised input's own rounding.
+_MAX_OFFSET = INPUT_CLIP
 _UNIT = 2.0**30  # so long that an offset does not blur the matrix
 
 # Each tensor that the inputs' values reach, with one robot's shape if it holds floats, robot by robot.
