@@ -7,13 +7,14 @@ from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from firmware_bridge import quaternions
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.files import write_atomically
+from firmware_bridge.plausible import MAX_POSITION, MAX_TORQUE
 from firmware_bridge.quaternions import NO_TURN, Vector
-from firmware_bridge.schema import Positive, Schema, check_format, load_toml, parse, read_text
+from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text
 from firmware_bridge.spec import IMU_KINDS
 from firmware_bridge.toml_text import assignments, key
 
@@ -91,7 +92,7 @@ class Calibration(Schema):
         None  # parts that failed, or never ran
     )
     # N m by joint: guessed limits that the user has checked against this robot's motors.
-    confirmed_torque_limits: dict[str, Positive] | None = None
+    confirmed_torque_limits: dict[str, Annotated[float, Field(gt=0, le=MAX_TORQUE)]] | None = None
     joints: dict[str, JointCalibration] = {}
     sensors: dict[str, SensorCalibration] = {}
 
@@ -138,9 +139,18 @@ class Calibration(Schema):
 
 
 def read_calibration(path: Path) -> Calibration:
+    """The calibration file at `path`. Raises InputError for a bad one."""
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), CALIBRATION_FORMAT, "calibration", path)
-    return parse(Calibration, values, path)
+    calibration = parse(Calibration, values, path)
+    for name, joint in calibration.joints.items():
+        offset = abs(joint.scale * joint.zero)
+        if offset > MAX_POSITION:
+            raise InputError(
+                f"{path}: joints.{name}: scale times zero is {offset:g} rad, and a position is at most "
+                f"{MAX_POSITION:g}. Check both, or calibrate again."
+            )
+    return calibration
 
 
 def write_calibration(calibration: Calibration, path: Path) -> None:

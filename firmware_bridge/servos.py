@@ -10,6 +10,8 @@ from typing import Any
 
 from firmware_bridge.errors import unknown
 
+_LARGEST = {"p_gain": 65535, "supply": 60}  # what a 16-bit register holds, and volts
+
 
 @dataclass(frozen=True)
 class ServoPreset:
@@ -82,7 +84,7 @@ PRESETS = {
 def expand_presets(values: dict[str, Any]) -> dict[str, Any]:
     """A robot file's values, with each actuator's `preset` written out. Keys that the file gives stay.
 
-    Raises ValueError for a preset that is unknown, or a gain or supply that is no positive number.
+    Raises ValueError for a preset that is unknown, or a gain or supply that no servo has.
     """
     actuators, joints = values.get("actuators"), values.get("joints")
     if not (isinstance(actuators, dict) and isinstance(joints, dict)):
@@ -101,8 +103,11 @@ def expand_presets(values: dict[str, Any]) -> dict[str, Any]:
             "supply": given.pop("supply", preset.supply),
         }
         for key, setting in settings.items():
-            if type(setting) not in (int, float) or not 0 < setting < math.inf:
-                raise ValueError(f"actuators.{name}.{key} must be a number above 0, not {setting!r}.")
+            if type(setting) not in (int, float) or not 0 < setting <= _LARGEST[key]:
+                raise ValueError(
+                    f"actuators.{name}.{key} must be a number above 0 and up to {_LARGEST[key]}, "
+                    f"not {setting!r:.60}."
+                )
         actuators[name] = preset.actuator(**settings) | given
         if isinstance(joints.get(name), dict):
             joints[name] = preset.joint() | joints[name]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, model_validator
 
 from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.plausible import check_numbers
 from firmware_bridge.schema import (
     NonNegative,
     NonNegativeRange,
@@ -39,6 +40,7 @@ RESERVED_NAMES = (
     *("terms", "reward", "event", "terminated", "metrics", "value"),
 )
 
+SafeState = Literal["limp", "damp", "hold"]
 SensorKind = Literal["orientation", "gyro", "accelerometer", "force", "position", "velocity"]
 
 
@@ -194,7 +196,7 @@ class RobotSpec(Schema):
     rate: Annotated[float, Field(ge=1, le=2000)] = 50.0  # Hz, of the policy
     watchdog: Annotated[float, Field(gt=0, le=10)] = 0.1  # s without a fresh command, then a fault
     ramp: Annotated[float, Field(ge=0, le=30)] | None = None  # s; see `ramp_ticks`
-    safe_state: Literal["limp", "damp", "hold"] = "limp"
+    safe_state: SafeState = "limp"  # a robot file that names none gets `default_safe_state`
     voltage: NonNegativeRange | None = None  # V; a motor supply outside this is a fault
     joints: Annotated[dict[Name, Joint], Field(min_length=1, max_length=MAX_JOINTS)]
     actuators: Annotated[dict[Name, Actuator], Field(min_length=1)]  # by joint name
@@ -269,6 +271,7 @@ class RobotSpec(Schema):
 
 
 def read_robot(path: Path) -> RobotSpec:
+    """The robot file at `path`, with its presets and defaults filled in. Raises InputError for a bad one."""
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), ROBOT_FORMAT, "robot", path)
     values = share_defaults(share_defaults(values, "joint"), "actuator")
@@ -276,7 +279,19 @@ def read_robot(path: Path) -> RobotSpec:
         values = expand_presets(values)
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
-    return parse(RobotSpec, values, path)
+    spec = parse(RobotSpec, values, path)
+    check_numbers(spec, path)
+    if "safe_state" in values:
+        return spec
+    return spec.model_copy(update={"safe_state": default_safe_state(spec)})
+
+
+def default_safe_state(spec: RobotSpec) -> SafeState:
+    """For a robot file that names none. An arm holds itself up, and a legged robot sinks slowly."""
+    motors = spec.actuators.values()
+    if not spec.feet and any(motor.mode == "position" for motor in motors):
+        return "hold"
+    return "damp" if any(motor.kd for motor in motors) else "limp"
 
 
 def share_defaults(values: dict[str, Any], kind: str) -> dict[str, Any]:

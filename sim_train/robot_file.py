@@ -1,5 +1,6 @@
 """Finding a robot file and its model, and reducing the model to self-contained MJCF."""
 
+import math
 import sys
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
@@ -37,6 +38,7 @@ def load_robot(reference: str | Path, folder: Path = Path()) -> Robot:
             "`driftgate import robot` mends most models."
         ) from None
     _check_names(spec, model, path)
+    _check_radians(spec, model, path)
     return Robot(spec, self_contained(model_spec, model), (path, model_path))
 
 
@@ -89,6 +91,20 @@ def _check_names(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
     for key, site in (*named, *(("feet", foot) for foot in spec.feet), ("tool", spec.tool)):
         if site is not None and site not in sites:
             raise InputError(f"{path}: {key}: " + unknown("site", site, sites))
+
+
+def _check_radians(spec: RobotSpec, model: mujoco.MjModel, path: Path) -> None:
+    """An MJCF's angles are in degrees by default, and a range copied from one would guard nothing."""
+    for name, joint in spec.joints.items():
+        modelled = model.joint(name)
+        if joint.range is None or modelled.type != mujoco.mjtJoint.mjJNT_HINGE or not modelled.limited:
+            continue
+        low, high = modelled.range
+        if joint.range[0] < low - math.tau or joint.range[1] > high + math.tau:
+            raise InputError(
+                f"{path}: joints.{name}.range {list(joint.range)} is over a turn past the model's stops, "
+                f"[{low:.4g}, {high:.4g}]. Give it in radians."
+            )
 
 
 def self_contained(spec: mujoco.MjSpec, model: mujoco.MjModel) -> str:

@@ -28,6 +28,7 @@ def write_robot(robot: Robot, path: Path, heading: Sequence[str], notes: Mapping
     values = robot.spec.model_dump(mode="json", exclude_defaults=True)
     tables = {name: values.pop(name) for name in _TABLES if name in values}
     first = {"format": ROBOT_FORMAT, "name": robot.spec.name, "model": model.name, "rate": robot.spec.rate}
+    first["safe_state"] = robot.spec.safe_state  # left out, it would be chosen anew from the motors
     lines = [line for text in heading for line in comment(text)]
     for name, item in (first | values | {"model": model.name}).items():
         lines += [*comment(notes.get(name, "")), *assignments({name: item})]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from firmware_bridge.errors import DriftgateError, InputError, unknown
+from firmware_bridge.plausible import check_numbers
 from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text, toml_value
 from firmware_bridge.spec import RobotSpec
 from sim_train.learning.settings import TrainSettings
@@ -80,7 +81,10 @@ class Setup(Schema):
                     raise InputError(f"--set {assignment}: " + unknown("table", name, table))
                 table = table[name]
             table[last] = toml_value(text)
-        return parse(Setup, values, "--set")
+        setup = parse(Setup, values, "--set")
+        if setup.robot != self.robot:
+            check_numbers(setup.robot, "--set robot")
+        return setup
 
 
 def load_task(reference: str | Path, assignments: Sequence[str] = (), *, gpu: bool = False) -> Setup:
