@@ -67,7 +67,7 @@ class McapSink:
     ) -> None:
         """`recorded_at` is now by default."""
         self._recorded_at = recorded_at or datetime.now(timezone.utc)
-        self._path, self._schemas, self._warn = path, schemas, warn
+        self.path, self._schemas, self._warn = path, schemas, warn
         self._trouble: str | None = None
         try:
             self._file = path.open("wb" if overwrite else "xb")
@@ -96,18 +96,18 @@ class McapSink:
 
     def _stop(self, why: str) -> None:
         if self._trouble is None:
-            self._trouble = f"The recording {self._path} stopped early: {why}"
+            self._trouble = f"The recording {self.path} stopped early: {why}"
             self._queue.put(None)
 
     def _work(self) -> None:
         with contextlib.suppress(OSError):  # a new file's name must outlast a power cut too
-            folder = os.open(self._path.parent, os.O_RDONLY)
+            folder = os.open(self.path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
             finally:
                 os.close(folder)
         try:
-            with self._file, _nameless_file(self._path.parent) as spill:
+            with self._file, _nameless_file(self.path.parent) as spill:
                 self._write(_SpilledIndex(spill))
         except OSError as error:
             self._stop(f"{error.strerror}. Free some space.")
@@ -144,7 +144,7 @@ class McapSink:
 
     def _sync(self) -> None:
         self._file.flush()
-        if self._path.is_file():  # a pipe or a device cannot be synced
+        if self.path.is_file():  # a pipe or a device cannot be synced
             os.fsync(self._file.fileno())
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,36 @@ from deploy.guard import Guard
 from deploy.mcap_file import McapSink
 from deploy.robot import Robot
 from deploy.stages import Tail
+from firmware_bridge.errors import InputError
 from firmware_bridge.messages import Floats, State
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.schema import Schema
 
 COUNTER_INTERVAL_S = 1.0
 
 
+class _NotWhole(Exception):
+    """Leaves the output's block without replacing the earlier recording."""
+
+
 class Recorder:
-    """With no path it records nothing. A failing disk never stops the robot: `notify` hears of it."""
+    """With no path it records nothing. A failing disk never stops the robot: `notify` hears of it.
+
+    An earlier recording at `path` stays, unless this one is whole. The part is then kept beside it.
+    """
 
     def __init__(
         self, path: Path | None, overwrite: bool, robot: Robot, run: topics.Run, notify: Callable[[str], None]
     ) -> None:
-        self._robot = robot
+        self._robot, self._path, self._notify = robot, path, notify
+        self._has_episode = self._was_interrupted = False
         schemas = topics.json_schemas(robot.spec, list(robot.counters))
-        self._sink = None if path is None else McapSink(path, schemas, overwrite, notify)
+        self._sink = None
+        with ExitStack() as stack:
+            if path is not None:
+                place = stack.enter_context(OutputFile(path, kinds.RECORDING, overwrite).growing())
+                self._sink = McapSink(place, schemas, True, notify)
+            self._output = stack.pop_all()
         self._counters_due = 0.0
         self._put_record(topics.RUN, run)
 
@@ -34,6 +50,7 @@ class Recorder:
         return self._sink is not None
 
     def start_episode(self, start: topics.EpisodeStart) -> None:
+        self._has_episode = True
         self._put_record(topics.EPISODE_START, start)
 
     def reading(self, state: State, goal: Floats, host_time: float, guard: Guard | None) -> None:
@@ -63,6 +80,7 @@ class Recorder:
         self._put(topics.IDLE, _sensed(state))
 
     def event(self, kind: str, text: str) -> None:
+        self._was_interrupted |= kind == "interrupted"
         self._put(topics.EVENT, {"host_time": self._robot.now(), "kind": kind, "text": text})
 
     def finish(self, complete: bool, rig_fault: str | None, latency: dict[str, Tail]) -> str | None:
@@ -72,7 +90,19 @@ class Recorder:
             complete=complete, rig_fault=rig_fault, timing=self._robot.timing, latency=latency
         )
         self._put_record(topics.RUN_END, end)
-        return self._sink.close() if self._sink else None
+        if self._sink is None:
+            return None
+        trouble = self._sink.close()
+        is_whole = self._has_episode and not (trouble or rig_fault or self._was_interrupted)
+        try:
+            with suppress(_NotWhole), self._output:
+                if not is_whole:
+                    raise _NotWhole
+        except InputError as error:
+            return f"{error} The new recording is {self._sink.path}."
+        if self._path and self._sink.path.exists() and not self._sink.path.samefile(self._path):
+            self._notify(f"The run stopped early, so {self._path} is unchanged. See {self._sink.path}.")
+        return trouble
 
     def _put_record(self, topic: str, record: Schema) -> None:
         self._put(topic, record.model_dump(mode="json", exclude_none=True))

@@ -4,7 +4,7 @@ import json
 import platform
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from itertools import zip_longest
 from pathlib import Path
@@ -18,6 +18,9 @@ from torch import Tensor
 from deploy.bundle import read_bundle
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import make_folder, write_atomically
+from firmware_bridge.outputs import Output, kinds
+from firmware_bridge.outputs.claim import finish_replacing
+from firmware_bridge.outputs.output import is_litter
 from firmware_bridge.schema import Schema, check_format, load_json, parse, read_text
 from sim_train.agent import Agent
 from sim_train.monitor import Monitor
@@ -31,6 +34,23 @@ MAX_RECORD_BYTES = 32 << 20
 RECORD, METRICS, EVENTS, SUMMARY = "run.json", "metrics.jsonl", "tensorboard", "summary.json"
 REPLAY, PAGE, ADAPTATION = "blow_up.npz", "report.html", "adaptation.json"
 CHECKPOINTS = ("best", "last", "monitor")
+RECORDINGS = "recordings"  # of `hil adapt`
+_CHECKPOINT = kinds.Kind("a checkpoint", kinds.starts_like(rb'.{8}\{"__metadata__":\{"notes":'))
+_PARTS = {
+    **{f"{name}.safetensors": _CHECKPOINT for name in CHECKPOINTS},
+    METRICS: kinds.Kind("a training's log", kinds.starts_like(rb'(\xef\xbb\xbf)?\{"steps": ')),
+    SUMMARY: kinds.Kind("a training's summary", kinds.json_with("steps_per_second", "success_rate")),
+    REPLAY: kinds.Kind("a rollout", kinds.starts_like(rb"PK\x03\x04.{26}\w+\.npy")),
+    ADAPTATION: kinds.Kind("an adaptation's summary", kinds.json_with("accepted", "success_rate_before")),
+    RECORD: kinds.Kind("a run's record", kinds.json_with("format", "seed", "versions")),
+}
+_EXTRAS = {
+    PAGE: kinds.PAGE,  # no part, since `diagnose` may write it while the run trains
+    f"{EVENTS}/events.out.tfevents.*": kinds.Kind(
+        "TensorBoard events", kinds.starts_like(rb".*brain\.Event")
+    ),
+    f"{RECORDINGS}/*.mcap": kinds.RECORDING,
+}
 
 
 class Record(Schema):
@@ -47,10 +67,24 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
+def run_files(path: Path) -> list[Path]:
+    """All that the run at `path` is made of, or may come to be: the `inputs` of a command that reads it."""
+    return [path / name for name in (*_PARTS, EVENTS, RECORDINGS)]
+
+
+def run_output(path: Path, overwrite: bool, inputs: Collection[Path | None] = ()) -> Output:
+    """The run that a command is to write. A folder that holds other files, and no run, is refused."""
+    finish_replacing(path)
+    is_run = (path / RECORD).exists()
+    if path.is_dir() and not is_run and not all(is_litter(file.name) for file in path.iterdir()):
+        raise InputError(f"{path} is a folder with other files in it. Choose a new or empty one.")
+    return Output(path, _PARTS, overwrite, inputs, _EXTRAS)
+
+
 def refuse_existing_run(path: Path, overwrite: bool) -> None:
     if path.is_file():
         raise InputError(f"{path} is a file. A run is a folder: choose another name.")
-    if not path.exists() or all(each.suffix == ".partial" for each in path.iterdir()):
+    if not path.exists() or all(is_litter(file.name) for file in path.iterdir()):
         return
     if not (path / RECORD).exists():
         raise InputError(f"{path} is a folder with other files in it. Choose a new or empty one.")
@@ -61,6 +95,7 @@ def refuse_existing_run(path: Path, overwrite: bool) -> None:
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
+        finish_replacing(path)
         if not (path / RECORD).is_file():
             raise InputError(f"{path} is not a run: it has no {RECORD}. Give the folder that train wrote.")
         values = load_json(read_text(path / RECORD, MAX_RECORD_BYTES), path / RECORD)

@@ -1,0 +1,249 @@
+"""An output, and the rules for writing it."""
+
+import itertools
+import logging
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from firmware_bridge.errors import DriftgateError, InputError
+from firmware_bridge.files import make_folder
+from firmware_bridge.outputs.claim import PREFIX, Claim
+from firmware_bridge.outputs.kinds import Kind
+
+# What this thread is writing in place. A step of that work may claim one of those files again.
+_IN_PLACE: ContextVar[frozenset[Path]] = ContextVar("in_place", default=frozenset())
+
+
+@dataclass(frozen=True)
+class Output:
+    """Files in one folder that belong together, and are replaced together. Other files there are left alone.
+
+    Args:
+        folder: Made if need be.
+        parts: Each file's name and kind. The last is the one whose presence shows that the output is whole.
+        overwrite: Whether an earlier output may be replaced.
+        inputs: What the command reads. A folder stands for all that is in it, and None is ignored.
+        extras: Glob patterns of further files that go when the output is replaced, if they are of that kind.
+    """
+
+    folder: Path
+    parts: Mapping[str, Kind]
+    overwrite: bool = False
+    inputs: Collection[Path | None] = ()
+    extras: Mapping[str, Kind] = field(default_factory=dict)
+
+    @property
+    def unfinished(self) -> Path:
+        """Where `growing` works while an earlier output is in the way."""
+        return self.folder / f"{Path(self._last).stem}.unfinished"
+
+    def check(self) -> None:
+        """Raise now the InputError that writing would, for a command that has other work to do first."""
+        with self._claimed(self.overwrite):
+            pass
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """Yields a hidden folder to write the parts in. They replace the earlier output when the block ends.
+
+        If it raises, or does not write the last part, the draft is discarded and nothing has changed.
+        """
+        with self._claimed(self.overwrite) as claim:
+            try:
+                yield claim.draft
+                self._replace_from(claim.draft, claim)
+            except DriftgateError as error:
+                error.args = (str(error).replace(str(claim.draft), str(self.folder)),)
+                raise
+
+    @contextmanager
+    def growing(self, resume_in: Path | None = None) -> Iterator[Path]:
+        """As `draft`, for work that is worth keeping even in part, such as a recording or a training.
+
+        Yields `folder` itself if no earlier output is there. Otherwise it yields `unfinished`, which is kept
+        if the block raises. To carry on with stopped work, give either of the two as `resume_in`.
+        """
+        with self._claimed(self.overwrite or resume_in is not None) as claim:
+            place = resume_in or (self.unfinished if self._earlier() else self.folder)
+            if resume_in is None:
+                self._discard_unfinished()
+            if place == self.folder:
+                with _writing_in_place(self._real_paths()):
+                    yield place
+                self._seal(place)
+                return
+            with _folder_made(place):
+                yield place
+                if self._replace_from(place, claim):
+                    shutil.rmtree(place)
+
+    @property
+    def _last(self) -> str:
+        return list(self.parts)[-1]
+
+    def _real_paths(self) -> dict[Path, str]:
+        return {self.folder.resolve() / name: name for name in self.parts}
+
+    @contextmanager
+    def _claimed(self, may_replace: bool) -> Iterator[Claim]:
+        if self.folder.is_file():
+            raise InputError(f"{self.folder} is a file, where a folder is needed. Choose another name.")
+        names = [name for path, name in self._real_paths().items() if path not in _IN_PLACE.get()]
+        with ExitStack() as stack:
+            stack.enter_context(_folder_made(self.folder))
+            with _naming_failures(self.folder / self._last):
+                claim = stack.enter_context(closing(Claim(self.folder, names)))
+                self._refuse_inputs()
+                self._refuse_others_files()
+            for name in () if may_replace else reversed(list(self.parts)):
+                if os.path.lexists(self.folder / name):
+                    raise InputError(
+                        f"{self.folder / name} already exists. Choose another name, or pass --overwrite."
+                    )
+            yield claim
+
+    def _earlier(self) -> dict[str, Kind]:
+        """The files of an earlier output."""
+        extras = {
+            str(path.relative_to(self.folder)): kind
+            for pattern, kind in self.extras.items()
+            for path in self.folder.glob(pattern)
+            if kind.origin_of(path) == "ours"
+        }
+        return extras | {
+            name: kind for name, kind in self.parts.items() if os.path.lexists(self.folder / name)
+        }
+
+    def _refuse_inputs(self) -> None:
+        inputs = [path for path in self.inputs if path is not None]
+        for source in inputs:
+            if _real(source).is_relative_to(_real(self.unfinished)):
+                raise InputError(f"{source} is an input, and would be discarded. Move it elsewhere first.")
+        sources = {_real(path): path for path in inputs}
+        files = [file for path in inputs for file in (path, *(path.rglob("*") if path.is_dir() else ()))]
+        identities = {_identity(file): file for file in files if file.exists()}
+        for name in {*self.parts, *self._earlier()}:
+            target = self.folder / name
+            within = [sources[path] for path in (_real(target), *_real(target).parents) if path in sources]
+            same = identities.get(_identity(target)) if target.exists() else None
+            if source_hit := same or next(iter(within), None):
+                raise InputError(
+                    f"Writing {target} would replace or change {source_hit}, which this command reads. "
+                    "Choose another name."
+                )
+
+    def _refuse_others_files(self) -> None:
+        for name, kind in self.parts.items():
+            path = self.folder / name
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Give the name of a file.")
+            origin = kind.origin_of(path) if os.path.lexists(path) else None
+            if origin in ("edited", "foreign"):
+                why = "has been edited since" if origin == "edited" else f"is not {kind.name} that"
+                raise InputError(
+                    f"{path} already exists, and {why} Driftgate wrote{' it' * (origin == 'edited')}. "
+                    "Not even --overwrite replaces it: move or delete it, or choose another name."
+                )
+
+    def _discard_unfinished(self) -> None:
+        """Only its own files go. Anything else in there is refused, since it would join the output."""
+        if not os.path.lexists(self.unfinished):
+            return
+        stopped = Output(self.unfinished, self.parts, extras=self.extras)
+        for name, kind in stopped._earlier().items():
+            if kind.origin_of(self.unfinished / name) in ("ours", "unproven"):
+                (self.unfinished / name).unlink()
+        if not self.unfinished.is_dir() or _files_in(self.unfinished):
+            raise InputError(
+                f"{self.unfinished} holds files that Driftgate did not write. Move or delete it."
+            )
+        shutil.rmtree(self.unfinished)
+
+    def _seal(self, place: Path) -> None:
+        for name, kind in self.parts.items():
+            if (place / name).is_file():
+                kind.seal(place / name)
+
+    def _replace_from(self, source: Path, claim: Claim) -> bool:
+        if not (source / self._last).exists():
+            return False
+        with _naming_failures(self.folder / self._last):
+            self._seal(source)
+            self._refuse_others_files()  # again, since the work may have taken hours
+            new = sorted(_files_in(source), key=lambda name: name == self._last)
+            earlier = self._earlier()
+            unproven = [
+                name for name, kind in earlier.items() if kind.origin_of(self.folder / name) == "unproven"
+            ]
+            in_the_way = [name for name in new if name not in earlier and os.path.lexists(self.folder / name)]
+            kept_as = {name: spare_name(self.folder, name) for name in (*unproven, *in_the_way)}
+            claim.replace(source, new, [name for name in earlier if name not in new], kept_as)
+        for name, spare in kept_as.items():
+            logging.getLogger(__name__).warning(
+                "The earlier %s may hold your own work, so it is kept as %s.", self.folder / name, spare
+            )
+        return True
+
+
+def spare_name(folder: Path, name: str) -> str:
+    """A name that is free in `folder`, under which to keep the earlier `name`."""
+    numbered = (f"{name}.old{number if number > 1 else ''}" for number in itertools.count(1))
+    return next(spare for spare in numbered if not os.path.lexists(folder / spare))
+
+
+def _files_in(folder: Path) -> list[str]:
+    """Without what a killed command left."""
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return [str(name) for name in names if not any(map(is_litter, name.parts))]
+
+
+def is_litter(name: str) -> bool:
+    """Whether this is a claim, or a file that was being written."""
+    return name.startswith(PREFIX) or (name.startswith(".") and name.endswith(".partial"))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises on a loop of links
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def _writing_in_place(paths: Collection[Path]) -> Iterator[None]:
+    before = _IN_PLACE.get()
+    _IN_PLACE.set(before.union(paths))
+    try:
+        yield
+    finally:
+        _IN_PLACE.set(before)
+
+
+@contextmanager
+def _folder_made(folder: Path) -> Iterator[None]:
+    """Folders that it made are removed again, if they are still empty."""
+    missing = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    make_folder(folder)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for path in missing:
+                path.rmdir()
+
+
+@contextmanager
+def _naming_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Free space or choose another place."
+        ) from None
