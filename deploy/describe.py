@@ -8,6 +8,7 @@ from deploy.bundle import Bundle, read_bundle
 from deploy.mcap_file import MAGIC
 from deploy.recording import Recording, read_recording
 from firmware_bridge.errors import InputError
+from firmware_bridge.guessed_limits import unconfirmed_limits
 from firmware_bridge.spec import RobotSpec
 
 Rows = list[tuple[str, str]]
@@ -31,9 +32,11 @@ def _robot(robot: RobotSpec) -> tuple[dict[str, Any], Rows]:
         "sensors": list(robot.sensor_widths),
     }
     rows = [("robot", f"{robot.name} at {robot.rate:g} Hz, safe state {robot.safe_state}")]
-    return values, rows + [
-        (key, ", ".join(names)) for key, names in values.items() if isinstance(names, list)
-    ]
+    rows += [(key, ", ".join(names)) for key, names in values.items() if isinstance(names, list)]
+    guesses = unconfirmed_limits(robot)
+    if guesses:
+        rows.append(("guessed limits", ", ".join(f"{name} {limit:g} N m" for name, limit in guesses.items())))
+    return values | {"guessed_torque_limits": guesses}, rows
 
 
 def _bundle(bundle: Bundle) -> tuple[dict[str, Any], Rows]:
@@ -42,6 +45,7 @@ def _bundle(bundle: Bundle) -> tuple[dict[str, Any], Rows]:
     layout, script = contract.observation, bundle.script.episodes
     terms = ", ".join(f"{term.name} ({term.width})" for term in layout.terms)
     lowered = ", ".join(map(str, description.lowered_layers))
+    falls = bundle.fall_rate
     low, high = contract.robot.uncertainty.delay
     fails = f", fails at {description.failing_delay * 1e3:g} ms" if description.failing_delay else ""
     rows = [
@@ -50,6 +54,7 @@ def _bundle(bundle: Bundle) -> tuple[dict[str, Any], Rows]:
         ("observation", f"{terms}; history {layout.history}, by {layout.order}"),
         ("precision", description.precision + (f" in layers {lowered}, the rest fp32" if lowered else "")),
         ("delay", f"trained for {low * 1e3:g} to {high * 1e3:g} ms" + fails),
+        ("falls", "never simulated" if falls is None else f"in {falls:.0%} of simulated episodes"),
         ("goal", ", ".join(contract.goal) or "none"),
         *(
             (
@@ -65,7 +70,8 @@ def _bundle(bundle: Bundle) -> tuple[dict[str, Any], Rows]:
         ),
         ("script", f"{len(script)} episodes of {script[0].steps / contract.robot.rate:g} s"),
     ]
-    return {"kind": "bundle", "digest": bundle.digest} | values | description.model_dump(mode="json"), rows
+    values |= description.model_dump(mode="json") | {"fall_rate": falls}
+    return {"kind": "bundle", "digest": bundle.digest} | values, rows
 
 
 def _recording(recording: Recording) -> tuple[dict[str, Any], Rows]:

@@ -49,6 +49,7 @@ class Operation:
     """What `run` adds to the bare episodes of a simulated rig."""
 
     checks: tuple[Check, ...] = ()  # those made before arming
+    cleared: str = ""  # the fault of an earlier run, that those checks cleared
     shadow: bool = False
     move: bool = False  # to the start pose, and to a park
     stops_at_zero: bool = False  # the goal is a speed, which must fall to zero before parking

@@ -6,16 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from deploy.arming import Permission, clear_to_arm
 from deploy.contract import ScriptedEpisode
 from deploy.controller import Decision
+from deploy.episode import Operation
 from deploy.guard import Guard
 from deploy.keyboard import at_a_terminal, confirm
+from deploy.long_moves import LongMoves
 from deploy.moves import ease, glide_ticks
 from deploy.robot import Robot
 from deploy.safety import SafetyLayer
-from deploy.session import RunSummary, run_episodes
+from deploy.session import RunSummary, connect, run_episodes
+from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError, RigFault, unknown
 from firmware_bridge.messages import Floats
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.spec import Joint, RobotSpec
 
 DEFAULT_SECONDS = 8.0
@@ -121,14 +126,44 @@ def _room(joint: Joint) -> float:
     return ROOM_SHARE * min(joint.home - low, high - joint.home)
 
 
-def excite(
-    robot: Robot, excitation: Excitation, record: Path, overwrite: bool, notify: Callable[[str], None]
+def excite_on_port(
+    spec: RobotSpec,
+    port: str,
+    excitation: Excitation,
+    record: Path,
+    *,
+    baud: int,
+    calibration: Calibration | None,
+    permission: Permission,
+    overwrite: bool,
+    notify: Callable[[str], None],
 ) -> RunSummary:
+    """Make the checks before arming, then record `excitation` on the robot on a serial port."""
+    OutputFile(record, kinds.RECORDING, overwrite, [Path(port)]).check()
+    with connect(spec, port, baud) as robot:
+        moves = LongMoves(spec, {}, permission.max_move, robot.just_booted)
+        clearance = clear_to_arm(robot, calibration, permission, notify, moves=moves)
+        operation = Operation(checks=clearance.checks, cleared=clearance.cleared)
+        return excite(robot, excitation, record, overwrite, notify, moves, operation)
+
+
+def excite(
+    robot: Robot,
+    excitation: Excitation,
+    record: Path,
+    overwrite: bool,
+    notify: Callable[[str], None],
+    moves: LongMoves | None = None,
+    operation: Operation | None = None,
+) -> RunSummary:
+    """Record `excitation` as one episode, on a robot that is simulated or has been cleared to arm."""
     if not robot.simulated and at_a_terminal():
         question = (
             "The robot will go to its home pose and shake each joint. Stand clear, and press Enter to arm."
         )
         confirm(question, notify, robot.read)
+        while moves and moves.ask(robot.read, notify):
+            pass  # again, as the robot may have moved while the question stood
 
     def stay(script: ScriptedEpisode, safety: SafetyLayer, limit: str) -> None:
         """It starts from wherever it is."""
@@ -136,10 +171,10 @@ def excite(
     if (state := robot.read()).alarm:
         raise RigFault(f"The firmware will not arm ({state.alarm_text}). {state.alarm.advice}")
     planned = [excitation.plan(state.sensors)]
-    summary = run_episodes("", robot, excitation, planned, stay, record, overwrite, notify)
+    summary = run_episodes("", robot, excitation, planned, stay, record, overwrite, notify, operation)
     if limit := summary.episodes[0].limit:
         raise RigFault(
-            f"The firmware stopped the robot ({limit}). {record} holds the motion up to then. "
+            f"The firmware stopped the robot ({limit}). The recording holds the motion up to then. "
             "Lower --amplitude, or check the calibration."
         )
     if summary.recording_error:

@@ -53,13 +53,14 @@ class Keyboard:
         try:
             while steering.active:
                 if _typed(_POLL_S):
-                    self._obey(os.read(sys.stdin.fileno(), 64).decode(errors="replace"), steering)
+                    self._obey(_read(), steering)
         finally:
             with suppress(termios.error):  # the terminal has closed
                 termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, settings)
 
     def _obey(self, typed: str, steering: Steering) -> None:
-        if not typed:
+        if not typed:  # the terminal closed, which ends the run as its hang-up signal does
+            steering.halt()
             raise InputError("The terminal closed, so the run was ended.")
         keys, goal = typed.partition("\x1b")[0].lower(), steering.goal  # an arrow key sends "\x1b[A"
         if "x" in keys:
@@ -75,6 +76,14 @@ def _typed(within_s: float = 0.0) -> bool:
 
 
 def _read_line() -> str:
-    if not (line := os.read(sys.stdin.fileno(), 4096)):  # Ctrl-D, or the terminal closed
+    line = _read()
+    if not line:  # Ctrl-D, or the terminal closed
         raise KeyboardInterrupt
-    return line.decode(errors="replace").strip()
+    return line.strip()
+
+
+def _read() -> str:
+    try:
+        return os.read(sys.stdin.fileno(), 4096).decode(errors="replace")
+    except OSError:  # the terminal closed
+        return ""

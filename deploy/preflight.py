@@ -1,28 +1,21 @@
-"""The checks before arming: is this the robot, and the link, that the policy was trained for?"""
+"""Measuring the link's delay before arming, and judging it against the policy's."""
 
 import math
 import statistics
+from typing import Literal
 
+from deploy.bundle import Bundle
 from deploy.episode import Pilot
 from deploy.parity import Check, holds, skipped
 from deploy.robot import Robot
 from deploy.safety import SafetyLayer
 
 DELAY_SLACK_S = 0.005  # a physics step, to which training rounds its delays
+LONGEST_DELAY_S = 0.2  # the longest at which a policy is tried in simulation
 TRIAL_S, MIN_TRIAL_TICKS = 0.5, 10
 DELAY = "the delay is as trained"
 
-
-def preflight(robot: Robot, pilot: Pilot, any_delay: bool, failing_delay: float | None) -> list[Check]:
-    """It never arms. The link has already refused a device that differs from the contract's robot."""
-    calibration = "the calibration is loaded"
-    return [
-        holds("the device is the bundle's robot", True, "its joints, limits, sensors, timing and safe state"),
-        holds(calibration, True, "and was read back from the device")
-        if robot.calibration
-        else skipped(calibration, "none was given"),
-        _judge_delay(measure_delay(robot, pilot), robot.spec.uncertainty.delay, failing_delay, any_delay),
-    ]
+DelayRule = Literal["trained", "short of failing", "any"]  # the delays at which a robot may be armed
 
 
 def measure_delay(robot: Robot, pilot: Pilot) -> float:
@@ -42,17 +35,22 @@ def measure_delay(robot: Robot, pilot: Pilot) -> float:
     return statistics.median(delays) + robot.command_wire_s if delays else math.inf
 
 
-def _judge_delay(
-    measured: float, trained: tuple[float, float], failing: float | None, any_delay: bool
-) -> Check:
-    low, high = trained
+def judge_delay(measured: float, bundle: Bundle, rule: DelayRule) -> Check:
+    """`measured` is in seconds. A delay that training did not cover, and `rule` lets through, is skipped."""
+    low, high = bundle.contract.robot.uncertainty.delay
+    failing = bundle.description.failing_delay
     found = f"measured {measured * 1e3:.1f} ms" if math.isfinite(measured) else "no answer to a ping"
     detail = f"{found}, trained for {low * 1e3:g} to {high * 1e3:g} ms"
     detail += f", fails in simulation from about {failing * 1e3:.0f} ms" if failing else ""
-    if low - DELAY_SLACK_S <= measured <= high + DELAY_SLACK_S:
+    fails = failing is not None and measured >= failing
+    if low - DELAY_SLACK_S <= measured <= high + DELAY_SLACK_S and not fails:
         return holds(DELAY, True, detail)
-    if any_delay:
+    if rule == "any":
         return skipped(DELAY, f"{detail}. Let through as asked")
+    if rule == "short of failing" and not fails:
+        if measured <= max(high, LONGEST_DELAY_S):
+            return skipped(DELAY, f"{detail}. Let through, as it is not known to fail")
+        detail += f", and never tried past {LONGEST_DELAY_S * 1e3:g} ms"
     fix = "Run `driftgate doctor --port`, or widen" if measured > high else "Widen"
     return holds(
         DELAY, False, f"{detail}. {fix} uncertainty.delay and train again. --any-delay overrides this"

@@ -79,6 +79,7 @@ class SerialRobot:
         self._port, self._clock = port, clock
         self.link = Link(port, spec, clock)
         self.simulated = self.link.device.simulated
+        self.just_booted = self.link.boot_notice is not None
         self.patience_s = self.link.patience_s
         self.calibration: Calibration | None = None
         command = self.link.layout.pack_torque(np.zeros(len(spec.actuators), np.float32))

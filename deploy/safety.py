@@ -46,6 +46,13 @@ class SafetyLayer:
         self.check_sensors(state)
         return state
 
+    def refuse_new_fault(self) -> None:
+        """Before a run's first disarm, which would clear a fault that came after the checks."""
+        state = self._robot.read()
+        state.refuse_emergency_stop()
+        if state.fault:
+            raise self._stopped(state)
+
     def _stopped(self, state: State) -> RigFault:
         what = f"The firmware stopped the robot ({state.fault_text or 'it was disarmed from elsewhere'})."
         loss = FrameLoss.of(self._robot.counters)
@@ -158,6 +165,9 @@ class ShadowLayer(SafetyLayer):
     ) -> None:
         super().__init__(robot, note, check_interrupt)
         self._transmit = lambda command: robot.ping()
+
+    def disarm(self) -> None:
+        """It never armed, and a DISARM would clear a fault that nobody has looked at."""
 
     def _arm(self, percent: int) -> State:
         return self.read()

@@ -7,15 +7,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from deploy import topics
+from deploy.arming import Permission, PolicyRun, clear_to_arm, report
 from deploy.bundle import Bundle
 from deploy.contract import GuardRule, Script, ScriptedEpisode
 from deploy.controller import Controller
 from deploy.episode import EpisodeRunner, Operation, Pilot, Reset
 from deploy.interrupts import deferred_interrupts, handling
+from deploy.long_moves import LongMoves
 from deploy.moves import can_move
-from deploy.parity import Check, holds, require, skipped
+from deploy.parity import Check, holds, skipped
 from deploy.placing import Placing, placed_joints
-from deploy.preflight import preflight
 from deploy.realtime import real_time
 from deploy.recorder import Recorder
 from deploy.robot import Realness, Robot, SerialRobot
@@ -26,7 +27,7 @@ from deploy.status import showing_status
 from deploy.steering import Steering
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError, RigFault, Unattended
-from firmware_bridge.files import refuse_existing
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
 from firmware_bridge.schema import Schema, parse
 from firmware_bridge.spec import RobotSpec
@@ -74,19 +75,10 @@ def plan_episodes(
 
 
 @contextmanager
-def connect(
-    spec: RobotSpec, port: str, baud: int, calibration: Calibration | None, *, will_arm: bool = True
-) -> Iterator[SerialRobot]:
-    """A device forgets its calibration when it restarts, so it cannot tell us that it needs one."""
+def connect(spec: RobotSpec, port: str, baud: int) -> Iterator[SerialRobot]:
+    """The robot on a port, untouched. `deploy.arming` says whether it may be armed."""
     with closing(Port(port, baud)) as opened:
-        robot = SerialRobot(opened, spec, WallClock())
-        if will_arm and calibration is None and not robot.simulated:
-            raise InputError(
-                "A real robot is not armed without --calibration. Make its file with `driftgate calibrate`. "
-                f'If it needs no correction, give a file with the one line: robot = "{spec.name}"'
-            )
-        robot.calibrate(calibration)
-        yield robot
+        yield SerialRobot(opened, spec, WallClock())
 
 
 def run_on_port(
@@ -108,12 +100,25 @@ def run_on_port(
     shadow: bool = False,
     move: bool = True,
     placed_within: Placing | None = None,
+    unattended: bool = False,
     any_delay: bool = False,
+    allow_falls: bool = False,
+    max_move: float | None = None,
+    untrained_delay: bool = False,
+    stopped_by: str = "",
     cpu: int | None = None,
     notify: Callable[[str], None] = print,
     status: Callable[[str], None] | None = None,
 ) -> RunSummary:
-    """Drive the robot on a serial port. Ctrl-C and SIGTERM stop it safely, then raise KeyboardInterrupt."""
+    """Drive the robot on a serial port with a bundle's policy, and return a summary of the run.
+
+    The options are those of `driftgate run`. A real robot is armed only after Enter at a terminal, or
+    if `unattended`. `untrained_delay` lets through a delay that is short of the one at which the policy
+    fails. `stopped_by` says what went wrong in the caller's last run, after which only a person may allow
+    this one. `steer` sets the goals from a thread of its own, `notify` hears each message, and `status` the
+    status line. Ctrl-C and SIGTERM stop the robot safely, then raise KeyboardInterrupt.
+    """
+    permission = Permission(unattended, any_delay, allow_falls, max_move)
     spec, steering = bundle.contract.robot, Steering(bundle) if steer else None
     if steering and episodes is not None:
         raise InputError("A steered run is one episode, with no script. Leave out --episodes.")
@@ -124,29 +129,34 @@ def run_on_port(
     if (placed := placed_joints(spec, placed_within)) and shadow:
         raise InputError("A shadow run has no start pose. Leave out --placed-within.")
     if record is not None:
-        refuse_existing(record, overwrite)
+        OutputFile(record, kinds.RECORDING, overwrite, [Path(bundle.source), Path(port)]).check()
     rule, guarded = choose_guard(bundle.monitor.guard, guard, guard_floor, explore)
     # The script's episodes must end as the baseline's do, and that takes the monitor.
     monitored = guard or episodes is not None
     controller = Controller(bundle, engine, explore, seed, guard=rule, monitored=monitored, notify=notify)
     move = move and can_move(spec) and not shadow
     operation = Operation(
-        (), shadow, move, bundle.script.stops_at_zero, steering, status, placed_within=placed
+        shadow=shadow,
+        move=move,
+        stops_at_zero=bundle.script.stops_at_zero,
+        steering=steering,
+        status=status,
+        placed_within=placed,
     )
     with ExitStack() as stack:
         stack.enter_context(handling(lambda *_: operation.finish.set(), signal.SIGUSR1))
         if steering and steer:  # first, or its thread would inherit the priority
             stack.enter_context(steering.driven_by(steer))
-        robot = stack.enter_context(connect(spec, port, baud, calibration, will_arm=not shadow))
+        robot = stack.enter_context(connect(spec, port, baud))
         granted = stack.enter_context(real_time(cpu))
-        failing_delay = bundle.description.failing_delay
-        checks = (*preflight(robot, controller, any_delay or shadow, failing_delay), guarded)
-        require(checks, "Refusing to arm.")
-        for check in (*checks, *granted):
-            notify(f"{check.status:8}{check.name}: {check.detail}")
-        start = StartPose(spec, bundle.script.start_ranges, robot.simulated, notify, move and not placed)
+        ranges = bundle.script.start_ranges
+        moves = LongMoves(spec, ranges, max_move, robot.just_booted) if move and not placed else None
+        start = StartPose(spec, ranges, robot.simulated, notify, moves)
+        policy = PolicyRun(bundle, controller, shadow, untrained_delay, stopped_by)
+        clearance = clear_to_arm(robot, calibration, permission, notify, policy=policy, moves=moves)
+        report([guarded, *granted], notify)
         reset: Reset = (lambda *_: None) if shadow else start
-        checked = replace(operation, checks=(*checks, *granted))
+        checked = replace(operation, checks=(*clearance.checks, guarded, *granted), cleared=clearance.cleared)
         return run_episodes(
             bundle.digest, robot, controller, planned, reset, record, overwrite, notify, checked
         )
@@ -155,19 +165,23 @@ def run_on_port(
 def choose_guard(
     rule: GuardRule | None, wanted: bool, floor: float | None, explore: bool
 ) -> tuple[GuardRule | None, Check]:
-    name = "the guard is on"
+    """The rule that guards this run, if any, and a check that says so. `rule` is the bundle's."""
+    name, remark = "the guard is on", ""
     if floor is not None:
         if not wanted:
             raise InputError("--guard-floor does nothing with --no-guard. Leave out one of them.")
         rule = parse(GuardRule, {"floor": floor, "ticks": rule.ticks if rule else 1}, "--guard-floor")
     elif not wanted:
         return None, skipped(name, "switched off")
-    elif explore:
-        return None, skipped(name, "its floor does not hold under exploration. --guard-floor sets one")
     elif rule is None:
         return None, skipped(name, "this bundle's monitor has no floor")
-    record = "" if rule.warned is None else f"; it warned of {rule.warned:.0%} of simulated crashes"
-    return rule, holds(name, True, f"floor {rule.floor:.3g}, on {rule.ticks} readings in a row{record}")
+    elif explore and rule.exploring_floor is not None:
+        rule, remark = GuardRule(floor=rule.exploring_floor, ticks=rule.ticks), "; it is set for exploration"
+    elif explore:
+        remark = "; it may stop healthy exploration, and a new export finds a floor that does not"
+    elif rule.warned is not None:
+        remark = f"; it warned of {rule.warned:.0%} of simulated crashes"
+    return rule, holds(name, True, f"floor {rule.floor:.3g}, on {rule.ticks} readings in a row{remark}")
 
 
 def run_episodes(
@@ -204,9 +218,9 @@ def run_episodes(
         safety = (ShadowLayer if operation.shadow else SafetyLayer)(robot, recorder.event, check_interrupt)
         runner = EpisodeRunner(robot, safety, controller, recorder, reset, operation)
         try:
-            if latched := robot.read().fault_text:
-                recorder.event("cleared", latched)
-                notify(f"Clearing a fault left by an earlier run ({latched}).")
+            if operation.cleared:
+                recorder.event("cleared", operation.cleared)
+            safety.refuse_new_fault()
             with showing_status(operation.status, runner, controller, robot.spec.period):
                 for script in planned:
                     if operation.finishing or not (result := runner.run(script)):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from deploy.contract import ScriptedEpisode
 from deploy.keyboard import ask, at_a_terminal
+from deploy.long_moves import LongMoves
 from deploy.safety import SafetyLayer
 from firmware_bridge.errors import RigFault, Unattended
 from firmware_bridge.messages import State
@@ -23,16 +24,17 @@ class StartPose:
         start_ranges: Mapping[str, tuple[float, float]],
         simulated: bool,
         notify: Callable[[str], None],
-        moves: bool = False,
+        moves: LongMoves | None = None,
     ) -> None:
-        """If the robot `moves`, its driven joints get there by themselves once it is armed."""
+        """With `moves`, the driven joints get there by themselves once the robot is armed."""
         self._spec, self._ranges, self._simulated, self._notify = spec, start_ranges, simulated, notify
-        self._moved = spec.actuated if moves else []
+        self._moves, self._moved = moves, spec.actuated if moves else []
+        self._attended = at_a_terminal()  # once, or a terminal that has closed would end the questions
 
     def __call__(self, script: ScriptedEpisode, safety: SafetyLayer, failure: str) -> None:
         if self._simulated:  # its body resets itself, and starts limp as the baseline's does
             safety.release()
-        elif at_a_terminal():
+        elif self._attended:
             self._ask(script, safety, failure)
         elif failure:
             raise Unattended(
@@ -40,6 +42,19 @@ class StartPose:
                 "episode. Check the robot, then run again from a terminal."
             )
         self._wait_for_pose(safety)
+        while self._allow_move(safety):
+            self._wait_for_pose(safety)
+
+    def _allow_move(self, safety: SafetyLayer) -> bool:
+        """Whether a person had to be asked, in which time the robot may have left its pose."""
+        if self._simulated or not self._moves:
+            return False
+        if self._attended:
+            return self._moves.ask(safety.read, self._notify)
+        check = self._moves.check(safety.read(), attended=False)
+        if check.status == "fail":
+            raise Unattended(f"Not armed: {check.detail}.")
+        return False
 
     def _ask(self, script: ScriptedEpisode, safety: SafetyLayer, failure: str) -> None:
         pose = ", ".join(f"{name} = {at:.3f}" for name, at in script.start.items() if name not in self._moved)

@@ -66,6 +66,17 @@ CalibrationFile = Annotated[
 ]
 Baud = Annotated[int, Option(min=1, metavar="N", help="The port's bit rate.")]
 Explore = Annotated[bool, Option("--explore", help="Add the training noise, and record its log-probability.")]
+Unattended = Annotated[
+    bool, Option("--unattended", help="Arm a real robot, or clear its fault, with no terminal to ask at.")
+]
+AnyDelay = Annotated[bool, Option("--any-delay", help="Arm even if the check of the link's delay fails.")]
+AllowFalls = Annotated[
+    bool, Option("--allow-falls", help="Arm a real robot even if the policy often falls in simulation.")
+]
+MaxMove = Annotated[
+    float | None,
+    Option(metavar="SIZE", help="Rad or m that a joint may move to its start with no question."),
+]
 Faults = Annotated[
     list[str] | None,
     Option(

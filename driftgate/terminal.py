@@ -1,6 +1,7 @@
 """What every command does alike: progress and errors on standard error, results on standard output."""
 
 import ctypes
+import errno
 import json
 import math
 import os
@@ -8,8 +9,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, cast
 
 import typer
 from rich.console import Console
@@ -40,10 +42,44 @@ _TRAIN_EXTRA = (
 _PLAIN_PROGRESS_SECONDS = 10.0
 
 
+class _Messages:
+    """Standard error. If it closes or fills up, messages are lost, and the exit code stays the command's."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            _write(self._stream, text)
+        return len(text)
+
+    def flush(self) -> None:
+        """Each write has."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    """A stream that fails leads to /dev/null from then on, or Python's last flush would fail too."""
+    if stream is None:  # the process was started without it
+        return
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise
+
+
 class Terminal:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._messages = cast(TextIO, _Messages())
+        self._console = Console(
+            file=self._messages, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
         self._bar: Progress | None = None
         self._stage, self._shown_at = "", 0.0
         self._status_lock, self._has_status = threading.Lock(), False
@@ -59,12 +95,12 @@ class Terminal:
             self._write_status(text[: self._console.width - 1])
         elif time.monotonic() - self._shown_at > _PLAIN_PROGRESS_SECONDS:
             self._shown_at = time.monotonic()
-            print(text, file=sys.stderr, flush=True)
+            self._messages.write(f"{text}\n")
 
     def _write_status(self, text: str) -> None:
         with self._status_lock:
             if text or self._has_status:
-                print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+                self._messages.write(f"\r{text}\x1b[K")
             self._has_status = bool(text)
 
     def progress(self, stage: str, share: float | None, detail: str) -> None:
@@ -108,6 +144,15 @@ class Terminal:
         self.output = json.dumps(_finite(values), indent=1) if self._as_json else "\n".join(lines)
         raise typer.Exit(exit_code)
 
+    def print_output(self) -> None:
+        """A reader that has left changes no exit code. A result that is lost in any other way does."""
+        try:
+            _write(sys.stdout, f"{self.output}\n" if self.output else "")
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                self.say(f"error: Cannot write the result: {error.strerror}.")
+                raise typer.Exit(InputError.exit_code) from None
+
     def fail(self, message: str, exit_code: int) -> NoReturn:
         self.end_progress(finished=False)
         self.say(message if exit_code == INTERRUPTED else f"error: {message}")
@@ -138,8 +183,7 @@ def command(as_json: bool = False, interrupted: str = "Interrupted.") -> Iterato
         terminal.fail(f"{error}. Check the path, its permissions and the free space.", InputError.exit_code)
     finally:
         terminal.end_progress()
-        if terminal.output:
-            print(terminal.output)
+        terminal.print_output()
 
 
 @contextmanager
@@ -154,7 +198,8 @@ def _only_results_on_stdout(strict: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        sys.stdout.flush()
+        with suppress(OSError):  # it leads to standard error for now
+            _write(sys.stdout, "")
         ctypes.CDLL(None).fflush(None)
         os.dup2(kept, 1)
         os.close(kept)

@@ -36,7 +36,10 @@ class Operator(Protocol):
 class Person:
     def __init__(self, notify: Callable[[str], None]) -> None:
         if not at_a_terminal():
-            raise InputError("Calibrating a real robot needs a person to pose it. Run this in a terminal.")
+            raise InputError(
+                "Calibrating a real robot's joints or IMU needs a person to pose it. Run this in a terminal. "
+                "Only `--only motors` can be --unattended."
+            )
         self._notify = notify
 
     def pose(self, request: str, pose: Pose, read_robot: Callable[[], object]) -> None:
@@ -44,6 +47,16 @@ class Person:
 
     def close(self) -> None:
         """A person needs no telling."""
+
+
+class Jig:
+    """With nobody there, the robot stays in the one pose in which it was left supported."""
+
+    def pose(self, request: str, pose: Pose, read_robot: Callable[[], object]) -> None:
+        """It is there already."""
+
+    def close(self) -> None:
+        """A jig needs no telling."""
 
 
 def hand_address(boot_id: int) -> str:

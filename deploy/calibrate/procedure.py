@@ -1,21 +1,24 @@
 """The whole calibration: joints by hand, the IMU by hand, then the motors at low torque."""
 
+import itertools
 from collections.abc import Callable, Collection
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from deploy.arming import Permission, clear_for_trial
 from deploy.calibrate.imu import calibrate_imu
 from deploy.calibrate.joints import calibrate_joints
 from deploy.calibrate.motors import calibrate_motors
-from deploy.calibrate.operator import Operator, Person, Pose, RemoteHand, watch
+from deploy.calibrate.operator import Jig, Operator, Person, Pose, RemoteHand, watch
 from deploy.finding import Finding
 from deploy.interrupts import deferred_interrupts
+from deploy.keyboard import at_a_terminal
 from deploy.robot import SerialRobot
 from deploy.safety import SafetyLayer
 from firmware_bridge.calibration import Calibration, JointCalibration, write_calibration
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.files import refuse_existing
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
 from firmware_bridge.spec import RobotSpec
 from firmware_bridge.usb import identity_of
@@ -44,17 +47,9 @@ class Procedure:
         return not any(finding.fix for finding in self.findings)
 
     def run(self, robot: SerialRobot, operator: Operator, check_interrupt: Callable[[], None]) -> None:
+        """The robot goes limp at once, so a real one must have been cleared for a trial."""
         spec, safety = robot.spec, SafetyLayer(robot, lambda *_: None, check_interrupt)
         see = partial(watch, operator, safety, robot.link)
-
-        def read_past_any_fault() -> None:
-            check_interrupt()
-            robot.read()
-
-        robot.link.check_calibration(self.calibration)
-        if not robot.simulated:
-            request = "Support the robot: its motors are about to go limp."
-            operator.pose(request, Pose(), read_past_any_fault)
         safety.release()
         robot.link.calibrate(Calibration(robot=spec.name))
         if "joints" in self._parts:
@@ -108,16 +103,25 @@ def calibrate_on_port(
     start: Calibration | None = None,
     parts: Collection[str] = PARTS,
     percent: int = DEFAULT_PERCENT,
+    unattended: bool = False,
     overwrite: bool = False,
+    inputs: Collection[Path | None] = (),
     notify: Callable[[str], None],
 ) -> Procedure:
-    """Writes `out` on success. Otherwise what was found goes beside it, so no part need be done twice."""
+    """Calibrate the robot on a serial port, and write `out` on success.
+
+    Otherwise what was found goes beside it, so no part need be done twice. `inputs` are the files that
+    `spec` and `start` came from, which are never replaced.
+    """
     start = start or Calibration(robot=spec.name)
     procedure, finished = Procedure(start, parts, percent), False
-    refuse_existing(out, overwrite)
-    with closing(Port(port, baud)) as opened:
+    output = OutputFile(out, kinds.CALIBRATION, overwrite, [*inputs, Path(port)])
+    with output.draft() as draft, closing(Port(port, baud)) as opened:
         robot = SerialRobot(opened, spec, WallClock())
-        operator = RemoteHand(robot.link.boot_id, notify) if robot.simulated else Person(notify)
+        robot.link.check_calibration(start)
+        operator = _choose_operator(robot, parts, notify)
+        drives = spec if "motors" in parts else None
+        clear_for_trial(robot.link, Permission(unattended), notify, drives=drives, calibration=start)
         device = identity_of(opened.path)
         try:
             with closing(operator), deferred_interrupts() as check_interrupt:
@@ -126,9 +130,26 @@ def calibrate_on_port(
         finally:
             found = procedure.calibration.model_copy(update={"device": device})
             if finished:
-                write_calibration(found, out)
+                write_calibration(found, draft)
             elif (found.joints, found.sensors) != (start.joints, start.sensors):
-                write_calibration(found, unfinished := out.with_name(f"{out.name}.unfinished"))
-                flags = "".join(f" --only {part}" for part in found.unfinished or ())
-                notify(f"To go on from what was found, pass --calibration {unfinished}{flags}")
+                _keep_unfinished(found, out, notify)
     return procedure
+
+
+def _keep_unfinished(found: Calibration, out: Path, notify: Callable[[str], None]) -> None:
+    """Under a new name, since an earlier attempt's file may be what this one started from."""
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (out.with_name(f"{out.name}.unfinished{ending}") for ending in endings)
+    path = next(name for name in names if not name.exists())
+    with OutputFile(path, kinds.CALIBRATION).draft() as draft:
+        write_calibration(found, draft)
+    flags = "".join(f" --only {part}" for part in found.unfinished or ())
+    notify(f"To go on from what was found, pass --calibration {path}{flags}")
+
+
+def _choose_operator(robot: SerialRobot, parts: Collection[str], notify: Callable[[str], None]) -> Operator:
+    if robot.simulated:
+        return RemoteHand(robot.link.boot_id, notify)
+    if set(parts) == {"motors"} and not at_a_terminal():
+        return Jig()
+    return Person(notify)

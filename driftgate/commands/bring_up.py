@@ -11,14 +11,16 @@ from driftgate.options import (
     Baud,
     CalibrationFile,
     Json,
+    MaxMove,
     Overwrite,
     RobotOrBundle,
     SerialPort,
+    Unattended,
     open_calibration,
 )
 from driftgate.terminal import Terminal, command, finding_lines
 from firmware_bridge.errors import CheckFailed
-from firmware_bridge.files import refuse_existing
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.port import DEFAULT_BAUD
 
 if TYPE_CHECKING:
@@ -71,6 +73,7 @@ def calibrate(
     torque: Annotated[
         int, Option(metavar="PERCENT", help="The most of its limit that a motor is given.")
     ] = 15,
+    unattended: Unattended = False,
     baud: Baud = DEFAULT_BAUD,
     calibration: CalibrationFile = None,
     overwrite: Overwrite = False,
@@ -92,7 +95,9 @@ def calibrate(
             start=open_calibration(calibration),
             parts=only or PARTS,
             percent=torque,
+            unattended=unattended,
             overwrite=overwrite,
+            inputs=[Path(robot), calibration],
             notify=terminal.say,
         )
         values = {"calibration": done.calibration.model_dump(mode="json") if done.succeeded else None}
@@ -108,6 +113,8 @@ def excite(
     ] = None,
     seconds: Annotated[float, Option(metavar="S", help="Seconds for each joint.")] = 8.0,
     amplitude: Annotated[float, Option(metavar="SHARE", help="Of each motor's torque limit.")] = 0.2,
+    unattended: Unattended = False,
+    max_move: MaxMove = None,
     baud: Baud = DEFAULT_BAUD,
     calibration: CalibrationFile = None,
     overwrite: Overwrite = False,
@@ -118,15 +125,23 @@ def excite(
     Example: `driftgate excite quadruped --port /dev/ttyUSB0 --calibration rex.toml --record sweeps.mcap`
     """
     with command(as_json, INTERRUPTED) as terminal:
-        from deploy.excite import Excitation, excite
-        from deploy.session import connect
+        from deploy.arming import Permission
+        from deploy.excite import Excitation, excite_on_port
         from sim_train.spec_file import open_spec
 
         spec = open_spec(robot)
-        excitation = Excitation(spec, joints or (), seconds, amplitude)
-        refuse_existing(record, overwrite)
-        with connect(spec, port, baud, open_calibration(calibration)) as connected:
-            summary = excite(connected, excitation, record, overwrite, terminal.say)
+        OutputFile(record, kinds.RECORDING, overwrite, [Path(robot), calibration]).check()
+        summary = excite_on_port(
+            spec,
+            port,
+            Excitation(spec, joints or (), seconds, amplitude),
+            record,
+            baud=baud,
+            calibration=open_calibration(calibration),
+            permission=Permission(unattended, max_move=max_move),
+            overwrite=overwrite,
+            notify=terminal.say,
+        )
         report_run(terminal, summary, record)
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 from typer import Argument, Option
 
 from driftgate.options import (
+    AllowFalls,
+    AnyDelay,
     Baud,
     Body,
     BundleFile,
@@ -14,6 +16,7 @@ from driftgate.options import (
     Faults,
     FixedBase,
     Json,
+    MaxMove,
     Move,
     Overwrite,
     Physics,
@@ -22,6 +25,7 @@ from driftgate.options import (
     RigName,
     RobotOrBundle,
     Seed,
+    Unattended,
     open_calibration,
     open_placing,
     open_station,
@@ -55,6 +59,10 @@ def run(
     baud: Baud = DEFAULT_BAUD,
     move: Move = True,
     placed_within: PlacedWithin = None,
+    unattended: Unattended = False,
+    any_delay: AnyDelay = False,
+    allow_falls: AllowFalls = False,
+    max_move: MaxMove = None,
     body: Body = None,
     drawn: Annotated[
         bool, Option("--drawn", help="A robot drawn from the training ranges, not the nominal one.")
@@ -82,6 +90,10 @@ def run(
             baud=baud,
             move=move,
             placed_within=open_placing(placed_within),
+            unattended=unattended,
+            any_delay=any_delay,
+            allow_falls=allow_falls,
+            max_move=max_move,
             say=terminal.say,
         )
         comparison = run_gate(
@@ -167,7 +179,9 @@ def suite(
 
     Example: `driftgate hil suite examples/suite.toml --out results`
     """
-    with command(as_json, "Interrupted. The same command carries on from here.") as terminal:
+    with command(
+        as_json, "Interrupted. The same command, without --overwrite, carries on from here."
+    ) as terminal:
         from hil.suite.runner import SUMMARY, run_suite
 
         result = run_suite(

@@ -7,21 +7,26 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 from typer import Option
 
 from driftgate.options import (
+    AllowFalls,
+    AnyDelay,
     Baud,
     BundleFile,
     CalibrationFile,
     Engine,
     Explore,
     Json,
+    MaxMove,
     Overwrite,
     PlacedWithin,
     Seed,
     SerialPort,
+    Unattended,
     open_calibration,
     open_placing,
 )
 from driftgate.terminal import Terminal, command, table
 from firmware_bridge.errors import CheckFailed, InputError
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.port import DEFAULT_BAUD
 
 if TYPE_CHECKING:
@@ -49,9 +54,10 @@ def run(
     ] = None,
     move: Annotated[bool, Option(help="Move to the start pose, and park at the end.")] = True,
     placed_within: PlacedWithin = None,
-    any_delay: Annotated[
-        bool, Option("--any-delay", help="Arm even if the delay is not one that training covered.")
-    ] = False,
+    unattended: Unattended = False,
+    any_delay: AnyDelay = False,
+    allow_falls: AllowFalls = False,
+    max_move: MaxMove = None,
     cpu: Annotated[int | None, Option(min=0, metavar="N", help="Pin the control loop to this CPU.")] = None,
     explore: Explore = False,
     engine: Engine = "auto",
@@ -74,6 +80,8 @@ def run(
         if keyboard and gamepad:
             raise InputError("Only one thing can steer. Leave out --keyboard or --gamepad.")
         opened = read_bundle(bundle)
+        if record:
+            OutputFile(record, kinds.RECORDING, overwrite, [bundle, calibration, gamepad]).check()
         steer: Keyboard | Gamepad | None = Keyboard(opened.contract.goal) if keyboard else None
         if gamepad:
             steer = stack.enter_context(closing(Gamepad(gamepad)))
@@ -97,14 +105,18 @@ def run(
             shadow=shadow,
             move=move,
             placed_within=open_placing(placed_within),
+            unattended=unattended,
             any_delay=any_delay,
+            allow_falls=allow_falls,
+            max_move=max_move,
             cpu=cpu,
             notify=terminal.say,
             status=terminal.status,
         )
         # Among the script's episodes a failure is a result, for `hil compare` to judge.
         failed = episodes is None and not shadow and any(each.failure for each in summary.episodes)
-        report_run(terminal, summary, record, CheckFailed.exit_code if failed else 0)
+        cut_short = InputError.exit_code if summary.recording_error else 0
+        report_run(terminal, summary, record, CheckFailed.exit_code if failed else cut_short)
 
 
 def report_run(

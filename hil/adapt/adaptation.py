@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from firmware_bridge.errors import InputError
+from firmware_bridge.errors import DriftgateError, InputError
 from firmware_bridge.files import write_atomically
 from firmware_bridge.schema import parse
 from hil.adapt.episodes import Outcomes, Trials
@@ -18,10 +18,9 @@ from hil.rig.station import Station
 from sim_train.agent import Agent
 from sim_train.learning.settings import TrainSettings
 from sim_train.progress import Progress, silent
-from sim_train.run import ADAPTATION, Run, refuse_existing_run, versions
+from sim_train.run import ADAPTATION, RECORDINGS, Run, run_files, run_output, versions
 from sim_train.seeds import stream
 
-RECORDINGS = "recordings"
 MAX_MINUTES = 24 * 60
 _RECIPE = {  # robot time is dear, so each update goes as far as the KL limit lets it
     "learning_rate": 6e-4,
@@ -66,20 +65,44 @@ def adapt(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Adaptation:
-    """`out` is a whole run from the start, and holds the old policy until a better one is proven."""
+    """Fine-tune the run's policy on `station` for `minutes` of robot time, and write the result as a run.
+
+    That run is whole from the start, and holds the old policy until a better one is proven. An earlier
+    run at `out` stays until this one has finished. `settings` are KEY=VALUE changes to how it learns.
+    """
     run = Run(run_path)
-    if out.resolve() == run_path.resolve():
-        raise InputError(f"Adapting into {out} would destroy the original. Choose another folder.")
-    refuse_existing_run(out, overwrite)
+    with run_output(out, overwrite, run_files(run_path)).growing() as place:
+        try:
+            return _adapt(run, station, place, minutes, seed, settings, progress)
+        except DriftgateError:
+            _remove_if_nothing_ran(place)
+            raise
+
+
+def _remove_if_nothing_ran(place: Path) -> None:
+    """After a refusal to arm it is a mere copy of the old run, and would stand in the next try's way."""
+    if not any((place / RECORDINGS).glob("*")):
+        for path in run_files(place):
+            if path.is_file():
+                path.unlink()
+
+
+def _adapt(
+    run: Run,
+    station: Station,
+    out: Path,
+    minutes: float,
+    seed: int,
+    settings: Sequence[str],
+    progress: Progress,
+) -> Adaptation:
     old = run.agent().separated()
     _require_measured_reward(old)
     learning, (rounds, each_round, compared) = _settings(old, settings), _plan(old, minutes)
     progress("Setting the guard's floor", None, "")
     monitor, new = run.monitor(old, guarded=True), old.copy()
     trials = Trials(station, old, monitor, out / RECORDINGS, seed)
-    adapted = Run.create(
-        out, run.record.model_copy(update={"versions": versions(), "setup": old.setup}), overwrite
-    )
+    adapted = Run.create(out, run.record.model_copy(update={"versions": versions(), "setup": old.setup}))
     adapted.save("best", old.state_dict(), {})
     adapted.save_monitor(monitor, old)
 

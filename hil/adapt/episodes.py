@@ -6,28 +6,23 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from deploy.bundle import Bundle
 from deploy.recording import RecordedEpisode, read_recording
 from deploy.robot import Realness
 from firmware_bridge.errors import CheckFailed
-from firmware_bridge.files import make_folder
-from hil.rig.station import Station
+from hil.rig.station import Station, is_port
 from hil.stats import Values
 from hil.verdict.recompute import recompute
 from sim_train.agent import Agent
-from sim_train.crashes import Crashes, crashed
+from sim_train.exploring_floor import exploring_floor
 from sim_train.export.bundling import assemble
-from sim_train.graph import Signals
+from sim_train.export.closed_loop import failing_delay, simulated_trial
 from sim_train.losses import measure
 from sim_train.monitor import Monitor
 from sim_train.seeds import stream
 from sim_train.starts import draw_script
 from sim_train.subject import Subject
-from sim_train.trace import run_episodes
-
-_FLOOR_EPISODES, _FALSE_TRIPS = 128, 0.02
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,14 @@ class Trials:
             raise CheckFailed(
                 "This policy's monitor has no guard, since it always crashed. Train it for longer."
             )
-        self.floors = {False: guard.floor, True: min(guard.floor, self._exploring_floor(agent, guard.ticks))}
+        contract = monitor.contract(self._settings, self._scene.episode_steps)
+        subject = Subject.of_agent(agent, (monitor, contract))
+        self.floors = {False: guard.floor, True: exploring_floor(subject, guard, stream(seed, "floor"))}
+        # The checks before arming read these. Those of the first policy stand for every round's.
+        self._limits: dict[str, float | None] = {}
+        if is_port(station.rig):
+            self._limits["failing_delay"] = failing_delay(subject, stream(seed, "delay"))
+            self._limits["fall_rate"] = simulated_trial(subject, stream(seed, "trial")).terminated_rate
         self.seconds, self.guard_trips = 0.0, 0
         self.realness: Realness | None = None
 
@@ -56,8 +58,9 @@ class Trials:
         """Trials with the same `starts` have the same starts and goals."""
         bundle = assemble(agent, self._monitor, self._seed, {})
         script = draw_script(self._scene, count, stream(self._seed, starts))
-        bundle = Bundle(bundle.description.model_copy(update={"script": script}), bundle.files)
-        make_folder(self._folder)
+        bundle = Bundle(
+            bundle.description.model_copy(update={"script": script, **self._limits}), bundle.files
+        )
         path, seed = self._folder / f"{name}.mcap", stream(self._seed, name) % 2**32
         self._station.record(
             bundle, path, count, seed=seed, explore=explore, guard_floor=self.floors[explore], overwrite=True
@@ -82,17 +85,3 @@ class Trials:
         success, returns = np.zeros((2, len(episodes)))
         success[moved], returns[moved] = values["success"], values["return"]
         return Outcomes(success, returns)
-
-    def _exploring_floor(self, agent: Agent, ticks: int) -> float:
-        """The monitor's own floor is for a policy with no noise, and would stop healthy exploration."""
-        subject = Subject.of_agent(agent)
-
-        def watch(signals: Signals) -> dict[str, Tensor]:
-            value = self._monitor.critic(self._monitor.inputs(signals))
-            return {"value": value, "crashed": crashed(signals, subject.scoring.metrics)}
-
-        env = subject.env(_FLOOR_EPISODES, stream(self._seed, "floor"))
-        trace = run_episodes(env, subject.policy, subject.contract, watch, explore=True)
-        crashes = Crashes.of(trace)
-        levels = crashes.tripping_levels(trace.rows["value"][..., 0], ticks)[~crashes.happened]
-        return float(levels.quantile(_FALSE_TRIPS, interpolation="lower")) if len(levels) else np.inf

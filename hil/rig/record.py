@@ -17,7 +17,7 @@ from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, choose_guard, plan_episodes, run_episodes
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import InputError
-from firmware_bridge.files import refuse_existing
+from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.port import Port, WallClock
 from firmware_bridge.spec import RobotSpec
 from hil.faults.catalogue import Fault
@@ -99,7 +99,7 @@ def record_on_rig(
     spec = bundle.contract.robot
     planned = plan_episodes(bundle.script, spec.rate, episodes)
     placed = Operation(placed_within=placed_joints(spec, 0.0 if placed_within is None else placed_within))
-    refuse_existing(path, overwrite)
+    OutputFile(path, kinds.RECORDING, overwrite, [Path(bundle.source)]).check()
     guard, _ = choose_guard(bundle.monitor.guard, guard_floor is not None, guard_floor, explore)
     scene = scene_of(bundle)
     controller = Controller(bundle, "cpu", explore, seed, guard=guard)

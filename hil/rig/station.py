@@ -1,14 +1,14 @@
 """Where episodes run: a simulated rig with its faults, or a robot on a serial port."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from deploy.bundle import Bundle
 from deploy.placing import Placing
-from deploy.session import run_on_port
+from deploy.session import RunSummary, run_on_port
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.errors import InputError, RigFault, unknown
 from firmware_bridge.port import DEFAULT_BAUD
 from hil.faults.catalogue import Fault
 from hil.rig.record import record_on_rig
@@ -37,6 +37,13 @@ class Station:
     move: bool = True  # on a port, to the start pose
     say: Callable[[str], None] = print
     placed_within: Placing | None = None  # rad or m of each start, by a jig or marks
+    # What a real robot is allowed, as the flags of the same names allow it.
+    unattended: bool = False
+    any_delay: bool = False
+    allow_falls: bool = False
+    max_move: float | None = None  # rad or m
+    # By port, what ended the last run if it went wrong. Stations that take turns on one robot share it.
+    stops: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if is_port(self.rig) and (self.faults or self.drawn or self.body):
@@ -56,26 +63,14 @@ class Station:
         overwrite: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """The script's first `episodes`. `notify` hears of each end on a simulated rig."""
+        """Record the script's first `episodes` to `path`. Raises InputError if the recording is cut short.
+
+        `notify` hears of each episode's end on a simulated rig.
+        """
         if is_port(self.rig):
-            run_on_port(
-                bundle,
-                self.rig,
-                baud=self.baud,
-                calibration=self.calibration,
-                record=path,
-                overwrite=overwrite,
-                episodes=episodes,
-                explore=explore,
-                seed=seed,
-                guard_floor=guard_floor,
-                move=self.move,
-                placed_within=self.placed_within,
-                any_delay=True,  # naming a delay, or adapting to it, is the job at hand
-                notify=self.say,
-            )
+            summary = self._record_on_port(bundle, path, episodes, seed, explore, guard_floor, overwrite)
         else:
-            record_on_rig(
+            summary = record_on_rig(
                 bundle,
                 self.rig,
                 path,
@@ -92,3 +87,43 @@ class Station:
                 overwrite=overwrite,
                 notify=notify,
             )
+        if summary.recording_error:
+            raise InputError(summary.recording_error)
+
+    def _record_on_port(
+        self,
+        bundle: Bundle,
+        path: Path,
+        episodes: int,
+        seed: int,
+        explore: bool,
+        guard_floor: float | None,
+        overwrite: bool,
+    ) -> RunSummary:
+        try:
+            summary = run_on_port(
+                bundle,
+                self.rig,
+                baud=self.baud,
+                calibration=self.calibration,
+                record=path,
+                overwrite=overwrite,
+                episodes=episodes,
+                explore=explore,
+                seed=seed,
+                guard_floor=guard_floor,
+                move=self.move,
+                placed_within=self.placed_within,
+                unattended=self.unattended,
+                any_delay=self.any_delay,
+                allow_falls=self.allow_falls,
+                max_move=self.max_move,
+                untrained_delay=True,  # naming a delay, or adapting to it, is the job at hand
+                stopped_by=self.stops.get(self.rig, ""),
+                notify=self.say,
+            )
+        except RigFault as error:
+            self.stops[self.rig] = str(error)
+            raise
+        self.stops[self.rig] = summary.episodes[-1].failure if summary.episodes else ""
+        return summary

@@ -137,6 +137,11 @@ def _judge(
         baud=case.baud,
         say=say,
         placed_within=case.placed_within,
+        unattended=case.unattended,
+        any_delay=case.any_delay,
+        allow_falls=case.allow_falls,
+        max_move=case.max_move,
+        stops=trial.stops,
     )
     return run_gate(
         bundle,

@@ -1,7 +1,7 @@
 """The suite file. Whatever is wrong with it is found before any case runs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -46,6 +46,10 @@ class Case(Schema):
     baud: Annotated[int, Field(ge=1)] = DEFAULT_BAUD
     calibration: str | None = None
     placed_within: float | dict[str, float] | None = None
+    unattended: bool = False  # these four are for a real robot on a port
+    any_delay: bool = False
+    allow_falls: bool = False
+    max_move: Positive | None = None  # rad or m
     baseline: str | None = None  # an approved recording, or a folder of them
     expect: Verdict = "pass"
     cause: str | None = None  # the kind that must come first
@@ -79,6 +83,7 @@ class Trial:
     name: str
     folder: str  # under the output, and safe in any path
     home: Path  # the suite file's folder, which its paths start from
+    stops: dict[str, str] = field(default_factory=dict, compare=False)  # the suite's one `Station.stops`
 
     @property
     def bundle(self) -> Path:
@@ -97,16 +102,23 @@ class Trial:
         return self.case.rig is not None and not is_port(self.case.rig) and not self.case.realtime
 
 
-def read_suite(path: Path, bundle: Path | None = None, *, approving: bool = False) -> list[Trial]:
-    """`bundle` replaces every case's own."""
+def read_suite(
+    path: Path, bundle: Path | None = None, *, approving: bool = False, unattended: bool = False
+) -> list[Trial]:
+    """A trial for each case and seed. `bundle` replaces every case's own.
+
+    `unattended` holds for the cases that do not say. While `approving`, a baseline may be missing.
+    """
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), SUITE_FORMAT, "suite", path)
     common, cases = values.get("every_case", {}), values.get("case")
     if isinstance(common, dict) and isinstance(cases, list):
         values.pop("every_case", None)
+        common = {"unattended": unattended} | common
         given = {"bundle": str(bundle.absolute())} if bundle else {}
         values["case"] = [_merged(common, each) | given if isinstance(each, dict) else each for each in cases]
     trials: dict[str, Trial] = {}
+    stops: dict[str, str] = {}
     opened = cache(read_bundle)
     for case in parse(Suite, values, path).case:
         for seed in case.seeds:
@@ -114,9 +126,8 @@ def read_suite(path: Path, bundle: Path | None = None, *, approving: bool = Fals
             if name in trials:
                 raise InputError(f"{path}: two cases are named {name!r}. Rename one.")
             slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
-            trials[name] = Trial(
-                case, seed, name, f"{len(trials) + 1:02}-{slug}".rstrip("-"), path.absolute().parent
-            )
+            folder = f"{len(trials) + 1:02}-{slug}".rstrip("-")
+            trials[name] = Trial(case, seed, name, folder, path.absolute().parent, stops)
         try:
             _check(trials[name], opened(trials[name].bundle), approving)
         except InputError as error:

@@ -225,7 +225,7 @@ def test_a_person_is_asked_in_a_terminal_and_unfinished_work_is_kept(tmp_path, m
         with pytest.raises(KeyboardInterrupt):
             calibrate_on_port(shop.spec, shop.port.path, tmp_path / "c.toml", notify=answer)
     os.close(keyboard)
-    assert "about to go limp" in asked[0] and not (tmp_path / "c.toml").exists()
+    assert "about to go limp" in asked[1] and not (tmp_path / "c.toml").exists()
     kept = read_calibration(tmp_path / "c.toml.unfinished")
     assert kept.joints["b"].scale == -1 and kept.unfinished == ("imu", "motors")
 

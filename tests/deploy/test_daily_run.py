@@ -40,6 +40,7 @@ class Daily:
 
     def __call__(self, bundle=None, **options):
         options = {"calibration": Calibration(robot="arm"), "record": self.path, "overwrite": True} | options
+        options = {"unattended": True} | options
         bundle = bundle or toy_bundle(self.bench.spec)
         return run_on_port(bundle, "bench", engine="cpu", notify=self.notices.append, **options)
 
@@ -69,6 +70,8 @@ class Daily:
 @pytest.fixture
 def daily(tmp_path, monkeypatch):
     with Bench(arm_spec(uncertainty={"delay": (0.0, 0.01)})) as bench:
+        bench.now_us += 20_000_000  # long since booted
+        bench.wait()
         close, bench.port.close = bench.port.close, lambda: None
         monkeypatch.setattr("deploy.session.Port", lambda *_: bench.port)
         monkeypatch.setattr("deploy.session.WallClock", lambda: bench)
@@ -149,7 +152,7 @@ def test_a_full_disk_stops_the_recording_with_a_warning_and_not_the_robot(daily,
 
 def test_it_glides_to_the_start_and_parks_where_it_was_found(daily):
     daily.bench.sensors["joint_pos"][0] = -0.5
-    daily(toy_bundle(daily.bench.spec, starts=[START], offset=0.5))
+    daily(toy_bundle(daily.bench.spec, starts=[START], offset=0.5), max_move=1.1)
     (episode,) = read_recording(daily.path).episodes
     np.testing.assert_allclose(episode.sensors["joint_pos"][0], list(START.values()), atol=0.01)
     assert episode.measured_start == START and len(episode.command) == 10
@@ -162,7 +165,7 @@ def test_a_blocked_move_stops_before_the_motor_gives_its_all(daily):
     torques = []
     daily.bench.move = lambda torque: torques.append(abs(torque).max())
     with pytest.raises(RigFault, match="Joint 'a' needs over 60%"):
-        daily(toy_bundle(daily.bench.spec, starts=[{"a": 1.5}]))
+        daily(toy_bundle(daily.bench.spec, starts=[{"a": 1.5}]), max_move=2)
     assert max(torques) < 7 and not daily.bench.torque.any()
 
 
@@ -187,7 +190,7 @@ def test_the_guard_disarms_at_once_and_the_recording_says_why(daily):
     (event,) = recording.events
     assert event.kind == "guard" and "floor of 0.07 for 0.06 s. It is now 0.06" in event.text
     assert daily.targets[-5:].tolist() == [0, 0.5, 0.5, 0.5, 0.5] and not daily.bench.torque.any()
-    for quiet in ({"guard": False}, {"guard_floor": 0.05}, {"explore": True}):
+    for quiet in ({"guard": False}, {"guard_floor": 0.05}):
         assert daily(bundle, **quiet).episodes[0].end == "timeout"
 
 

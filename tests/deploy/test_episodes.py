@@ -8,6 +8,7 @@ import struct
 import numpy as np
 import pytest
 from firmware_bench import BOOT_ID, Bench, arm_spec, with_motors
+from small import SAMPLES
 from toy_bundle import STD, toy_bundle
 
 from deploy.controller import Controller
@@ -250,9 +251,10 @@ def test_episodes_and_duration():
 
 def test_files_are_left_alone_unless_a_run_starts(tmp_path):
     path, bundle, port = tmp_path / "old.mcap", toy_bundle(arm_spec()), str(tmp_path / "absent")
-    path.write_text("precious")
+    earlier = (SAMPLES / "recording-format-1.mcap").read_bytes()
+    path.write_bytes(earlier)
     with pytest.raises(InputError, match="already exists"):
         run_on_port(bundle, port, record=path, notify=print)
     with pytest.raises(RigFault, match="no such port"):
         run_on_port(bundle, port, record=path, overwrite=True, notify=print)
-    assert path.read_text() == "precious"
+    assert path.read_bytes() == earlier

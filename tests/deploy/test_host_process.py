@@ -68,7 +68,7 @@ def host_mid_run(folder):
     device, path = Device(device_end), folder / "run.mcap"
     arguments = ["run", folder / "toy.dgate", "--port", os.ttyname(host_end), "--record", path]
     (folder / "none.toml").write_text('robot = "arm"')
-    arguments += ["--calibration", folder / "none.toml", "--any-delay"]
+    arguments += ["--calibration", folder / "none.toml", "--any-delay", "--unattended"]
     with subprocess.Popen([sys.executable, "-c", HOST, *arguments], stdin=subprocess.DEVNULL) as host:
         try:
             select.select([device_end], [], [], 60)

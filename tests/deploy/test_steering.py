@@ -11,7 +11,8 @@ from firmware_bench import arm_spec
 from small import changed, wait_until
 from toy_bundle import toy_bundle
 
-from deploy.gamepad import AXIS, BUTTON, EVENT, INITIAL, Gamepad
+from deploy.gamepad import Gamepad
+from deploy.joystick import AXIS, BUTTON, EVENT, INITIAL
 from deploy.keyboard import Keyboard
 from deploy.steering import Steering
 from firmware_bridge.errors import InputError, RigFault
