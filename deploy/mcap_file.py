@@ -23,7 +23,7 @@ from mcap.writer import CompressionType, Writer
 from pydantic_core import to_json
 
 from deploy.realtime import start_helper
-from firmware_bridge.errors import InputError
+from firmware_bridge.errors import InputError, WriteFailed
 
 MAGIC = b"\x89MCAP0\r\n"
 FLUSH_INTERVAL_S = 0.5
@@ -33,6 +33,8 @@ MAX_BACKLOG = 100_000  # messages that wait for the disk
 _CHUNK_BYTES = 32 << 10  # larger buffers of uneven size fragment the heap, and the process creeps up
 _FULL_SHARE = 0.95  # of the largest file that can be read; the rest is for its index
 _HOLE = bytes(512)  # a sector that a power cut left unwritten
+_CRC_NOT_COMPUTED = 0
+CHUNK_LIST_FIELD = "_Writer__chunk_indices"  # private to mcap, so a test holds each release to it
 _RECORD = struct.Struct("<BQ")  # opcode and length
 
 
@@ -72,7 +74,7 @@ class McapSink:
         try:
             self._file = path.open("wb" if overwrite else "xb")
         except OSError as error:
-            raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
+            raise WriteFailed(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
         self._queue: queue.SimpleQueue[tuple[str, float, Mapping[str, Any]] | None] = queue.SimpleQueue()
         self._thread = start_helper("recorder", self._work)
 
@@ -117,7 +119,7 @@ class McapSink:
 
     def _write(self, index: _SpilledIndex) -> None:
         writer = Writer(self._file, chunk_size=_CHUNK_BYTES, compression=CompressionType.NONE)
-        vars(writer)["_Writer__chunk_indices"] = index
+        vars(writer)[CHUNK_LIST_FIELD] = index
         writer.start(library="driftgate")
         # In no message, so that one seed always gives the same messages.
         channels, metadata = {}, {"recorded_at": self._recorded_at.isoformat()}
@@ -206,7 +208,7 @@ def _chunks(file: BinaryIO, path: Path) -> Iterator[Chunk]:
             chunk = Chunk.read(ReadDataStream(io.BytesIO(content)))
             if chunk.compression:
                 raise InputError(f"{path} is compressed, so Driftgate did not write it. Use the original.")
-            if zlib.crc32(chunk.data) != chunk.uncompressed_crc:
+            if chunk.uncompressed_crc not in (_CRC_NOT_COMPUTED, zlib.crc32(chunk.data)):
                 raise damaged(path, "a chunk does not match its checksum")
             yield chunk
         elif opcode not in (Opcode.HEADER, Opcode.MESSAGE_INDEX):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from deploy import topics
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
-from deploy.mcap_file import damaged, read_date, read_messages
+from deploy.mcap_file import MAGIC, damaged, read_date, read_messages
 from deploy.robot import Realness
 from firmware_bridge.schema import check_format, load_json, parse
 from firmware_bridge.spec import RobotSpec
@@ -162,6 +162,13 @@ def _header(messages: Iterator[tuple[str, bytes]], path: Path) -> topics.Run:
     header = load_json(content, path)
     check_format(header.get("format"), topics.RECORDING_FORMAT, "recording", path)
     return parse(topics.Run, header, path)
+
+
+def was_written_whole(path: Path) -> bool:
+    """Whether it goes on to the run's last message. A full disk, a kill or a broken copy cuts it short."""
+    return path.stat().st_size > len(MAGIC) and any(
+        topic == topics.RUN_END for topic, _ in read_messages(path)
+    )
 
 
 def read_recording(path: Path) -> Recording:

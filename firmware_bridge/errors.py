@@ -22,6 +22,10 @@ class InputError(DriftgateError):
     exit_code = 2
 
 
+class WriteFailed(InputError):
+    """An output could not be written whole, as when the disk is full."""
+
+
 class RigFault(DriftgateError):
     """The robot, the rig or the link failed."""
 

@@ -1,9 +1,9 @@
-"""Writing outputs so that nothing is lost: whole or not at all, and never over a file unasked."""
+"""Writing one file whole or not at all. What a user asked for goes through `outputs`."""
 
 import os
 from pathlib import Path
 
-from firmware_bridge.errors import InputError
+from firmware_bridge.errors import InputError, WriteFailed
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
@@ -23,7 +23,7 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another place.") from None
+        raise WriteFailed(f"Cannot make the folder {path}: {error.strerror}. Choose another place.") from None
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -36,7 +36,7 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise InputError(
+        raise WriteFailed(
             f"Cannot write {path}: {error.strerror}. Free space or choose another place."
         ) from None
     finally:

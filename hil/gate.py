@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from deploy.bundle import Bundle, read_bundle
-from firmware_bridge.errors import CheckFailed, InputError, RigFault, Starved, Unattended
-from firmware_bridge.files import refuse_existing, write_atomically
+from deploy.recording import was_written_whole
+from firmware_bridge.errors import CheckFailed, InputError, RigFault, Starved, Unattended, WriteFailed
+from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs import Output, kinds
 from hil.data.evidence import gather_approved, made_by
 from hil.report.page import write_report
 from hil.rig.station import Station
@@ -21,17 +24,18 @@ from sim_train.scene import scene_of
 from sim_train.spec_file import is_bundle
 
 RECORDING, REPORT, VERDICT = "rig.mcap", "report.html", "verdict.json"
+_RESULTS = {REPORT: kinds.PAGE, VERDICT: kinds.VERDICT}
 
 
-def refuse_existing_results(out: Path, overwrite: bool) -> None:
-    for name in (REPORT, VERDICT):
-        refuse_existing(out / name, overwrite)
+def gate_output(out: Path, overwrite: bool, inputs: Sequence[Path | None] = ()) -> Output:
+    """What `run_gate` writes."""
+    return Output(out, {RECORDING: kinds.RECORDING, **_RESULTS}, overwrite, inputs)
 
 
 def write_results(
     bundle: Bundle | None, comparison: Comparison, out: Path, progress: Progress = silent
 ) -> Comparison:
-    """Returns the comparison with its margins, which no verdict needs."""
+    """Into a folder that the caller has claimed. Returns the comparison with its margins."""
     if bundle and comparison.diagnosis:
         comparison = replace(comparison, margins=find_margins(bundle, comparison.estimates, progress))
     write_report({"This rig": comparison}, out / REPORT)
@@ -53,19 +57,19 @@ def judge(
     bundle = read_bundle(Path(subject)) if is_bundle(str(subject)) else None
     scene = scene_of(bundle) if bundle else None
     robot = Robot(scene.robot, scene.mjcf) if scene else load_robot(subject)
-    if out:
-        refuse_existing_results(out, overwrite)
-    is_own, why_not = made_by(bundle, recordings) if bundle else (False, "")
-    if bundle and is_own:
-        if fixed_base:
-            raise InputError(
-                "A policy's own recordings are judged as it was trained. Leave out --fixed-base."
-            )
-        comparison = compare(bundle, recordings, progress, baseline=baseline)
-    else:
-        comparison, bundle = compare_dynamics(robot, recordings, progress, baseline, fixed_base), None
-        comparison.notes.extend(filter(None, [why_not]))
-    return write_results(bundle, comparison, out, progress) if out else comparison
+    inputs = [*recordings, *baseline, *robot.files]
+    with Output(out, _RESULTS, overwrite, inputs).draft() if out else nullcontext() as draft:
+        is_own, why_not = made_by(bundle, recordings) if bundle else (False, "")
+        if bundle and is_own:
+            if fixed_base:
+                raise InputError(
+                    "A policy's own recordings are judged as it was trained. Leave out --fixed-base."
+                )
+            comparison = compare(bundle, recordings, progress, baseline=baseline)
+        else:
+            comparison, bundle = compare_dynamics(robot, recordings, progress, baseline, fixed_base), None
+            comparison.notes.extend(filter(None, [why_not]))
+        return write_results(bundle, comparison, draft, progress) if draft else comparison
 
 
 def run_gate(
@@ -85,25 +89,26 @@ def run_gate(
 
     By default it runs the whole script. With approved recordings as the `baseline`, the verdict is whether
     anything has changed since. With no drift, it is `fail` if fewer than `least_success` succeeded.
+    Earlier results in `out` stay until the new ones are whole. A recording cut by the disk is not judged.
     """
-    refuse_existing_results(out, overwrite)
     if baseline:  # a bad one is refused before a robot moves
         gather_approved(bundle, baseline)
-        if (out / RECORDING).resolve() in map(Path.resolve, baseline):
-            raise InputError(f"Recording to {out} would replace the baseline. Choose another --out.")
     planned, ended = episodes or len(bundle.script.episodes), []
 
     def notify(text: str) -> None:
         ended.append(text)
         progress(f"Running on the {station.rig} rig", min(1.0, len(ended) / planned), text)
 
-    try:
-        station.record(
-            bundle, out / RECORDING, planned, seed=seed, explore=explore, overwrite=overwrite, notify=notify
-        )
-    except (Unattended, Starved) as error:
-        station.say(str(error))
-    except (RigFault, CheckFailed) as error:  # the latter is a refusal to arm
-        return write_results(bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), out)
-    comparison = compare(bundle, [out / RECORDING], progress, baseline=baseline, least_success=least_success)
-    return write_results(bundle, comparison, out, progress)
+    inputs = [*baseline, *(station.body.files if station.body else ())]
+    with gate_output(out, overwrite, inputs).growing() as place:
+        recording = place / RECORDING
+        try:
+            station.record(bundle, recording, planned, seed=seed, explore=explore, notify=notify)
+        except (Unattended, Starved) as error:
+            station.say(str(error))
+        except (RigFault, CheckFailed) as error:  # the latter is a refusal to arm
+            return write_results(bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), place)
+        if not was_written_whole(recording):
+            raise WriteFailed(f"{recording} was cut short, so it is not judged. Free space, and run again.")
+        comparison = compare(bundle, [recording], progress, baseline=baseline, least_success=least_success)
+        return write_results(bundle, comparison, place, progress)

@@ -1,12 +1,14 @@
 """Training a task into a run."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs import Output
 from firmware_bridge.schema import differences
 from sim_train.agent import Agent
 from sim_train.device import Device
@@ -15,7 +17,7 @@ from sim_train.learning.loop import Loop
 from sim_train.learning.team import joined
 from sim_train.preflight import idle_results, randomisation_warnings, reward_warnings
 from sim_train.progress import WARNING, Progress, silent
-from sim_train.run import RECORD, SUMMARY, Record, Run, versions
+from sim_train.run import RECORD, SUMMARY, Record, Run, run_files, run_output, versions
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 from sim_train.symmetry import Asymmetric
@@ -49,7 +51,10 @@ def train(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Training | None:
-    """Ctrl-C saves a checkpoint, then raises KeyboardInterrupt. Under `torchrun`, later ranks get None."""
+    """Train a policy for `setup` into the run `out`. A run that is there stays until the new one is whole.
+
+    Ctrl-C saves a checkpoint, then raises KeyboardInterrupt. Under `torchrun`, later ranks get None.
+    """
     where, agent, warnings = Device(device), Agent(setup, stream(seed, "weights")), []
 
     def report(stage: str, share: float | None, detail: str) -> None:
@@ -67,43 +72,64 @@ def train(
         symmetry = None
         warn([f"Training without left-right symmetry: {reason}. Set train.symmetry=false to stop this note."])
     if start_from:
-        if start_from.resolve() == out.resolve():
-            raise InputError(
-                f"Training into {out} would destroy the run to start from. Choose another folder."
-            )
         take_policy(agent, start_from)
         if symmetry and not is_symmetric(agent, symmetry):
             symmetry = None
             warn([f"Training without left-right symmetry, since the policy of {start_from} has none."])
     record = Record(seed=seed, versions=versions(), setup=setup, behaviour=agent.behaviour())
-    with joined(where.is_cuda) as team:
-        if not team.leads:
-            Loop(None, agent, seed, symmetry, where, team).run(silent)
-            return None
-        run = _reopen(out, record) if resume else Run.create(out, record, overwrite)
-        run.check_behaviour(agent)
-        idle = idle_results(agent, stream(seed, "final"))
-        warn([*randomisation_warnings(agent), *reward_warnings(idle)])
-        loop = Loop(run, agent, seed, symmetry, where, team)
-        loop.run(report)
-    progress("Fitting the monitor", None, "")
-    best, place = run.agent(), loop.place
-    run.save_monitor(run.monitor(best), best)
-    result = evaluate(Subject.of_agent(best), FINAL_EPISODES, stream(seed, "final"))
-    warn(reward_warnings(idle, result))
-    summary = Training(
-        steps=place.steps,
-        seconds=place.seconds,
-        steps_per_second=place.steps / place.seconds,
-        success_rate=result.success_rate,
-        mean_return=result.mean_return,
-        metrics=result.metrics,
-        physics=loop.learner.env.plant.physics.description,
-        ranks=team.size,
-        warnings=warnings,
-    )
-    write_atomically(out / SUMMARY, json.dumps(asdict(summary), indent=1).encode())
+    inputs = [
+        *(run_files(start_from) if start_from else ()),
+        Path(setup.task_file) if setup.task_file else None,
+    ]
+    with ExitStack() as writing:
+        with joined(where.is_cuda) as team:
+            if not team.leads:
+                Loop(None, agent, seed, symmetry, where, team).run(silent)
+                return None
+            output = run_output(out, overwrite, inputs)
+            folder = writing.enter_context(output.growing(_stopped_in(output, record) if resume else None))
+            run = _reopen(folder, record) if resume else Run.create(folder, record)
+            run.check_behaviour(agent)
+            idle = idle_results(agent, stream(seed, "final"))
+            warn([*randomisation_warnings(agent), *reward_warnings(idle)])
+            loop = Loop(run, agent, seed, symmetry, where, team)
+            loop.run(report)
+        progress("Fitting the monitor", None, "")
+        best, place = run.agent(), loop.place
+        run.save_monitor(run.monitor(best), best)
+        result = evaluate(Subject.of_agent(best), FINAL_EPISODES, stream(seed, "final"))
+        warn(reward_warnings(idle, result))
+        summary = Training(
+            steps=place.steps,
+            seconds=place.seconds,
+            steps_per_second=place.steps / place.seconds,
+            success_rate=result.success_rate,
+            mean_return=result.mean_return,
+            metrics=result.metrics,
+            physics=loop.learner.env.plant.physics.description,
+            ranks=team.size,
+            warnings=warnings,
+        )
+        write_atomically(folder / SUMMARY, json.dumps(asdict(summary), indent=1).encode())
     return summary
+
+
+def _stopped_in(output: Output, wanted: Record) -> Path:
+    """Where the training to resume is. One that was to replace a run lies beside that run."""
+    if (output.unfinished / RECORD).exists() and not any(_changes(Run(output.unfinished).record, wanted)):
+        return output.unfinished
+    return output.folder
+
+
+def _lengthened(stored: Record, wanted: Record) -> Record:
+    return stored.model_copy(update={"setup": stored.setup.changed([f"steps={wanted.setup.train.steps}"])})
+
+
+def _changes(stored: Record, wanted: Record) -> Iterator[tuple[str, object, object]]:
+    """Each setting that differs, but for the number of steps, with its wanted and its stored value."""
+    fields = {"seed", "setup"}
+    then = _lengthened(stored, wanted).model_dump(mode="json", include=fields)
+    return differences(wanted.model_dump(mode="json", include=fields), then)
 
 
 def _reopen(path: Path, wanted: Record) -> Run:
@@ -119,12 +145,10 @@ def _reopen(path: Path, wanted: Record) -> Run:
         raise InputError(
             f"Cannot resume {path}: last.safetensors is gone. Restore it, or train into a new folder."
         )
-    stored = run.record.model_copy(update={"setup": run.setup.changed([f"steps={wanted.setup.train.steps}"])})
-    then, now = (each.model_dump(mode="json", include={"seed", "setup"}) for each in (stored, wanted))
-    for field, given, kept in differences(now, then):
+    for field, given, kept in _changes(run.record, wanted):
         raise InputError(
             f"Cannot resume {path}: {field.removeprefix('setup.')} is {given!r:.80}, and was {kept!r:.80}. "
             "Give the same task, seed and --set lines, or train into a new folder."
         )
-    write_atomically(path / RECORD, stored.model_dump_json(indent=1).encode())
+    write_atomically(path / RECORD, _lengthened(run.record, wanted).model_dump_json(indent=1).encode())
     return Run(path)

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,12 +13,13 @@ import numpy as np
 import torch
 
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs import OutputFile, kinds
 from sim_train.physics.model import Model
 from sim_train.seeds import stream
 from sim_train.subject import Subject
 
-VIDEO_TYPES = (".mp4", ".gif")
+VIDEO_TYPES = {".mp4": kinds.MP4, ".gif": kinds.GIF}
 _WIDTH, _HEIGHT, _FRAMES_PER_SECOND = 640, 480, 25
 
 
@@ -38,10 +39,10 @@ def poses(subject: Subject, episodes: int, seed: int, physics: str) -> Iterator[
                 transition, inputs["state"] = env.step(outputs["command"]), outputs["next_state"]
 
 
-def check_video_path(path: Path, overwrite: bool) -> None:
+def video_output(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> OutputFile:
     if path.suffix.lower() not in VIDEO_TYPES:
         raise InputError(f"{path}: " + unknown("video type", path.suffix, VIDEO_TYPES))
-    refuse_existing(path, overwrite)
+    return OutputFile(path, VIDEO_TYPES[path.suffix.lower()], overwrite, inputs)
 
 
 def write_video(
@@ -50,7 +51,7 @@ def write_video(
     """One episode. With no display, set MUJOCO_GL to osmesa or egl before MuJoCo is imported."""
     import imageio_ffmpeg
 
-    check_video_path(path, overwrite)
+    output = video_output(path, overwrite)
     model, data, camera = _stage(subject)
     try:
         renderer = mujoco.Renderer(model, _HEIGHT, _WIDTH)
@@ -60,10 +61,10 @@ def write_video(
     encoding = (
         {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None} if path.suffix.lower() == ".gif" else {}
     )
-    with renderer, TemporaryDirectory() as folder:
-        draft = Path(folder, "video" + path.suffix.lower())
+    with renderer, output.draft() as draft, TemporaryDirectory() as folder:
+        encoded = Path(folder, "video" + path.suffix.lower())
         writer = imageio_ffmpeg.write_frames(
-            str(draft), (_WIDTH, _HEIGHT), fps=subject.scene.robot.rate / stride, **encoding
+            str(encoded), (_WIDTH, _HEIGHT), fps=subject.scene.robot.rate / stride, **encoding
         )
         writer.send(None)
         for tick, pose in enumerate(poses(subject, 1, seed, physics)):
@@ -73,7 +74,7 @@ def write_video(
                 renderer.update_scene(data, camera)
                 writer.send(np.ascontiguousarray(renderer.render()))
         writer.close()
-        write_atomically(path, draft.read_bytes())
+        write_atomically(draft, encoded.read_bytes())  # a full disk would not stop the encoder
 
 
 def view(subject: Subject, episodes: int, *, seed: int = 0, physics: str = "mujoco") -> None:

@@ -1,6 +1,7 @@
 """demo."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from driftgate.options import Json, Overwrite, Seed, Settings
 from driftgate.terminal import command
 from firmware_bridge.errors import CheckFailed
 
+RUN, PRUNED, BUNDLE = "run", "pruned", "policy.dgate"
 FAULT = "delay=0.08"
 PRUNED_SIZE = 0.3  # a target is quicker than a search for the smallest
 
@@ -31,65 +33,65 @@ def demo(
     Example: `driftgate demo --task cartpole --out demo`
     """
     began = time.monotonic()
-    with command(as_json) as terminal:
+    with command(as_json) as terminal, ExitStack() as writing:
         from deploy.bundle import read_bundle
         from deploy.engine import require_onnxruntime
         from deploy.parity import require
         from firmware_bridge.build import build_for_host
-        from firmware_bridge.files import refuse_existing
+        from firmware_bridge.outputs import Output, kinds
         from hil.faults.catalogue import parse_fault
-        from hil.gate import RECORDING, REPORT, refuse_existing_results, run_gate
+        from hil.gate import REPORT, gate_output, run_gate
         from hil.report.page import write_report
         from hil.rig.station import Station
         from sim_train.export.bundling import export
+        from sim_train.learning.team import will_lead
         from sim_train.pruning.goal import Goal
         from sim_train.pruning.pruned_run import prune
-        from sim_train.run import refuse_existing_run
+        from sim_train.run import run_output
         from sim_train.task_file import load_task
         from sim_train.training import train
 
         # Whatever can be refused is refused now, not after the training.
         setup, progress = load_task(task, settings or ()), terminal.progress
-        run, pruned, bundle_path, report = out / "run", out / "pruned", out / "policy.dgate", out / REPORT
-        rigs = {
-            "Healthy rig": (out / "healthy", []),
-            f"Rig with {FAULT}": (out / "faulty", [parse_fault(FAULT)]),
-        }
+        rigs = {"Healthy rig": ("healthy", []), f"Rig with {FAULT}": ("faulty", [parse_fault(FAULT)])}
         build_for_host()
         require_onnxruntime()
-        for folder in (run, pruned):
-            refuse_existing_run(folder, overwrite)
-        for file in (bundle_path, report, *(folder / RECORDING for folder, _ in rigs.values())):
-            refuse_existing(file, overwrite)
-        for folder, _ in rigs.values():
-            refuse_existing_results(folder, overwrite)
-
-        training = train(setup, run, seed=seed, overwrite=overwrite, progress=progress)
-        if training is None:  # under torchrun, the first rank does the rest
+        if not will_lead():  # under torchrun, the first rank writes, and does the rest
+            train(setup, out / RUN, seed=seed, progress=progress)
             return
+        output = Output(out, {BUNDLE: kinds.BUNDLE, REPORT: kinds.PAGE}, overwrite).including(
+            *(run_output(out / folder, overwrite) for folder in (RUN, PRUNED)),
+            *(gate_output(out / folder, overwrite) for folder, _ in rigs.values()),
+        )
+        place = writing.enter_context(output.growing())
+        run, pruned, bundle_path, report = place / RUN, place / PRUNED, place / BUNDLE, out / REPORT
+
+        training = train(setup, run, seed=seed, progress=progress)
+        assert training
         lines = [f"Trained: {training.success_rate:.1%} success in MuJoCo, after {training.steps:,} steps."]
         try:
-            pruning = prune(run, pruned, Goal(size=PRUNED_SIZE), overwrite=overwrite, progress=progress)
+            pruning = prune(run, pruned, Goal(size=PRUNED_SIZE), progress=progress)
             lines.append(
                 f"Pruned to {pruning.size_ratio:.0%} of the size: {pruning.success_rate:.1%} success."
             )
         except CheckFailed as error:
             pruning = None
             lines.append(f"Not pruned. {error}")
-        checks = export(pruned if pruning else run, bundle_path, overwrite=overwrite, progress=progress)
+        checks = export(pruned if pruning else run, bundle_path, progress=progress)
         require(checks, "The exported policy is not the trained one.")
-        lines.append(f"Exported {bundle_path}, and checked it in ONNX Runtime.")
+        lines.append(f"Exported {out / BUNDLE}, and checked it in ONNX Runtime.")
 
         bundle, comparisons = read_bundle(bundle_path), {}
         for name, (folder, faults) in rigs.items():
             comparisons[name] = run_gate(
-                bundle, Station("pybullet", faults), folder, seed=seed, overwrite=overwrite, progress=progress
+                bundle, Station("pybullet", faults), place / folder, seed=seed, progress=progress
             )
             lines += [
                 f"{name} (the firmware on PyBullet)",
                 *(f"  {line}" for line in verdict_lines(comparisons[name])),
             ]
-        write_report(comparisons, report)
+        write_report(comparisons, place / REPORT)
+        writing.close()
 
         healthy, faulty = comparisons.values()
         seconds = time.monotonic() - began

@@ -60,21 +60,21 @@ def identify(
     """
     with command(as_json) as terminal:
         from hil.sysid.identify.identification import identify
-        from hil.sysid.identify.results import refuse_existing_fit, write_fit
+        from hil.sysid.identify.results import fit_output, write_fit
         from sim_train.robot_file import load_robot
 
         opened = load_robot(robot)
-        refuse_existing_fit(opened, out, overwrite)
-        fit = identify(
-            opened,
-            recordings,
-            held_out=held_out or (),
-            window=window,
-            fixed_base=fixed_base,
-            known=known or (),
-            progress=terminal.progress,
-        )
-        page = write_fit(fit, out)
+        with fit_output(out, overwrite, [*opened.files, *recordings, *(held_out or ())]).draft() as draft:
+            fit = identify(
+                opened,
+                recordings,
+                held_out=held_out or (),
+                window=window,
+                fixed_base=fixed_base,
+                known=known or (),
+                progress=terminal.progress,
+            )
+            page = out.with_name(write_fit(fit, draft / out.name).name)
         rows = [
             (
                 name,

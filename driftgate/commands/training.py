@@ -39,12 +39,15 @@ def train(
     with command(
         as_json, f"Interrupted. Any checkpoint in {out} is kept: add --resume to carry on."
     ) as terminal:
-        from sim_train.health.page import diagnose
+        from sim_train.health.page import diagnose, page_output
+        from sim_train.learning.team import will_lead
         from sim_train.run import Run
         from sim_train.task_file import load_task
         from sim_train.training import train
 
         setup = load_task(task, settings or (), gpu=device.startswith("cuda"))
+        if will_lead():
+            page_output(out).check()
         result = train(
             setup,
             out,
@@ -92,10 +95,10 @@ def evaluate(
             _choose_renderer()
         from sim_train import watch
         from sim_train.evaluate import evaluate
-        from sim_train.run import open_policy
+        from sim_train.run import open_policy, run_files
 
         if video:
-            watch.check_video_path(video, overwrite)
+            watch.video_output(video, overwrite, run_files(policy) if policy.is_dir() else [policy]).check()
         subject = open_policy(policy).aiming(dict(map(_goal, goals or ())))
         if view:
             watch.view(subject, episodes, seed=seed, physics=physics)
@@ -141,13 +144,10 @@ def diagnose(
     Example: `driftgate diagnose runs/cartpole`
     """
     with command(as_json) as terminal:
-        from firmware_bridge.files import refuse_existing
         from sim_train.health.page import diagnose
         from sim_train.run import Run
 
-        if out:
-            refuse_existing(out, overwrite)
-        result = diagnose(Run(run), out)
+        result = diagnose(Run(run), out, overwrite=overwrite)
         lines = [str(finding) for finding in result.findings] or [result.note]
         terminal.finish(asdict(result), [*lines, f"The curves are in {result.page}"])
 

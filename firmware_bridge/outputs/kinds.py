@@ -34,6 +34,7 @@ class Kind:
     recognises: Callable[[Path], bool]
     comment: bytes | None = None
     trailer: bytes = b""
+    is_evidence: bool = False  # it cannot be made again, so it is never removed with no successor
 
     def origin_of(self, path: Path) -> Origin:
         """Who wrote the existing file `path`. An empty one counts as ours: nothing in it can be lost."""
@@ -115,7 +116,9 @@ _MP4_FREE_BOX = (8 + _SEAL_LENGTH).to_bytes(4, "big") + b"free%s"
 _GIF_COMMENT = b"\x21\xfe" + bytes([_SEAL_LENGTH]) + b"%s\x00"
 
 BUNDLE = Kind("a bundle", _is_bundle)
-RECORDING = Kind("a recording", starts_like(rb"\x89MCAP0\r\n(%s|%s)" % (_MCAP_LIBRARY, _MCAP_SCHEMA)))
+RECORDING = Kind(
+    "a recording", starts_like(rb"\x89MCAP0\r\n(%s|%s)" % (_MCAP_LIBRARY, _MCAP_SCHEMA)), is_evidence=True
+)
 PAGE = Kind("a report", starts_like(rb"<!doctype html>.* \| Driftgate</title>"))
 VERDICT = Kind("a verdict", json_with("verdict", "summary", "task"))
 ROBOT = Kind("a robot file", starts_like(rb"# (Imported from |Fitted by `driftgate )"), _TOML)

@@ -1,5 +1,6 @@
 """An output, and the rules for writing it."""
 
+import glob
 import itertools
 import logging
 import os
@@ -7,14 +8,15 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from firmware_bridge.errors import DriftgateError, InputError
+from firmware_bridge.errors import DriftgateError, InputError, WriteFailed
 from firmware_bridge.files import make_folder
 from firmware_bridge.outputs.claim import PREFIX, Claim
 from firmware_bridge.outputs.kinds import Kind
 
+_NEVER_REPLACED = "Not even --overwrite replaces it: move or delete it, or choose another name."
 # What this thread is writing in place. A step of that work may claim one of those files again.
 _IN_PLACE: ContextVar[frozenset[Path]] = ContextVar("in_place", default=frozenset())
 
@@ -41,6 +43,16 @@ class Output:
     def unfinished(self) -> Path:
         """Where `growing` works while an earlier output is in the way."""
         return self.folder / f"{Path(self._last).stem}.unfinished"
+
+    def including(self, *inner: "Output") -> "Output":
+        """This output, with those in its subfolders as further parts."""
+        parts: dict[str, Kind] = {}
+        extras = dict(self.extras)
+        for output in inner:
+            subfolder = output.folder.relative_to(self.folder)
+            parts |= {f"{subfolder}/{name}": kind for name, kind in output.parts.items()}
+            extras |= {f"{glob.escape(str(subfolder))}/{name}": kind for name, kind in output.extras.items()}
+        return replace(self, parts={**parts, **self.parts}, extras=extras)
 
     def check(self) -> None:
         """Raise now the InputError that writing would, for a command that has other work to do first."""
@@ -78,9 +90,13 @@ class Output:
                 self._seal(place)
                 return
             with _folder_made(place):
-                yield place
-                if self._replace_from(place, claim):
-                    shutil.rmtree(place)
+                try:
+                    yield place
+                    if self._replace_from(place, claim):
+                        shutil.rmtree(place)
+                except DriftgateError as error:
+                    error.args = (f"{error} The earlier output in {self.folder} is unchanged.",)
+                    raise
 
     @property
     def _last(self) -> str:
@@ -98,6 +114,7 @@ class Output:
             stack.enter_context(_folder_made(self.folder))
             with _naming_failures(self.folder / self._last):
                 claim = stack.enter_context(closing(Claim(self.folder, names)))
+                self._refuse_busy_subfolders()
                 self._refuse_inputs()
                 self._refuse_others_files()
             for name in () if may_replace else reversed(list(self.parts)):
@@ -118,6 +135,12 @@ class Output:
         return extras | {
             name: kind for name, kind in self.parts.items() if os.path.lexists(self.folder / name)
         }
+
+    def _refuse_busy_subfolders(self) -> None:
+        paths = [self.folder / name for name in self.parts]
+        for subfolder in {path.parent for path in paths} - {self.folder}:
+            if subfolder.is_dir():
+                Claim(subfolder, [path.name for path in paths if path.parent == subfolder]).close()
 
     def _refuse_inputs(self) -> None:
         inputs = [path for path in self.inputs if path is not None]
@@ -143,26 +166,30 @@ class Output:
             if path.is_dir():
                 raise InputError(f"{path} is a folder. Give the name of a file.")
             origin = kind.origin_of(path) if os.path.lexists(path) else None
-            if origin in ("edited", "foreign"):
-                why = "has been edited since" if origin == "edited" else f"is not {kind.name} that"
+            if origin == "edited":
+                raise InputError(f"{path} has been edited since Driftgate wrote it. {_NEVER_REPLACED}")
+            if origin == "foreign":
                 raise InputError(
-                    f"{path} already exists, and {why} Driftgate wrote{' it' * (origin == 'edited')}. "
-                    "Not even --overwrite replaces it: move or delete it, or choose another name."
+                    f"{path} already exists, and is not {kind.name} that Driftgate wrote. {_NEVER_REPLACED}"
                 )
 
     def _discard_unfinished(self) -> None:
-        """Only its own files go. Anything else in there is refused, since it would join the output."""
+        """Only its own files go, and only with `overwrite`. What is left is moved out of the way."""
         if not os.path.lexists(self.unfinished):
             return
-        stopped = Output(self.unfinished, self.parts, extras=self.extras)
-        for name, kind in stopped._earlier().items():
-            if kind.origin_of(self.unfinished / name) in ("ours", "unproven"):
-                (self.unfinished / name).unlink()
-        if not self.unfinished.is_dir() or _files_in(self.unfinished):
-            raise InputError(
-                f"{self.unfinished} holds files that Driftgate did not write. Move or delete it."
-            )
-        shutil.rmtree(self.unfinished)
+        if self.overwrite and self.unfinished.is_dir() and not self.unfinished.is_symlink():
+            stopped = replace(self, folder=self.unfinished, inputs=())
+            with closing(Claim(self.unfinished, list(self.parts))):
+                own = stopped._earlier()
+                for name in sorted(own, key=lambda name: name != self._last):
+                    if own[name].origin_of(self.unfinished / name) in ("ours", "unproven"):
+                        (self.unfinished / name).unlink()
+            if not _files_in(self.unfinished):
+                shutil.rmtree(self.unfinished)
+                return
+        spare = spare_name(self.folder, self.unfinished.name)
+        self.unfinished.rename(self.folder / spare)
+        _tell_kept(self.unfinished, spare)
 
     def _seal(self, place: Path) -> None:
         for name, kind in self.parts.items():
@@ -174,20 +201,29 @@ class Output:
             return False
         with _naming_failures(self.folder / self._last):
             self._seal(source)
-            self._refuse_others_files()  # again, since the work may have taken hours
+            self._refuse_busy_subfolders()  # again, since the work may have taken hours
+            self._refuse_others_files()
             new = sorted(_files_in(source), key=lambda name: name == self._last)
             earlier = self._earlier()
-            unproven = [
-                name for name, kind in earlier.items() if kind.origin_of(self.folder / name) == "unproven"
-            ]
-            in_the_way = [name for name in new if name not in earlier and os.path.lexists(self.folder / name)]
-            kept_as = {name: spare_name(self.folder, name) for name in (*unproven, *in_the_way)}
+            kept_as = {name: spare_name(self.folder, name) for name in self._worth_keeping(earlier, new)}
             claim.replace(source, new, [name for name in earlier if name not in new], kept_as)
         for name, spare in kept_as.items():
-            logging.getLogger(__name__).warning(
-                "The earlier %s may hold your own work, so it is kept as %s.", self.folder / name, spare
-            )
+            _tell_kept(self.folder / name, spare)
         return True
+
+    def _worth_keeping(self, earlier: Mapping[str, Kind], new: Collection[str]) -> Iterator[str]:
+        """The files that have to make way, and may be the only copy of something."""
+        for name, kind in earlier.items():
+            has_no_successor = name in self.parts and name not in new
+            if kind.origin_of(self.folder / name) == "unproven" or (kind.is_evidence and has_no_successor):
+                yield name
+        for name in new:
+            if name not in earlier and os.path.lexists(self.folder / name):
+                yield name
+
+
+def _tell_kept(path: Path, spare: str) -> None:
+    logging.getLogger(__name__).warning("The earlier %s is kept as %s.", path, Path(spare).name)
 
 
 def spare_name(folder: Path, name: str) -> str:
@@ -244,6 +280,6 @@ def _naming_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
+        raise WriteFailed(
             f"Cannot write {path}: {error.strerror}. Free space or choose another place."
         ) from None

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs import OutputFile, kinds
 from sim_train.health import plots
 from sim_train.health.curves import Curves
 from sim_train.health.findings import LEAST_UPDATES, PATHOLOGIES, Finding, examine
 from sim_train.learning.log import read_log
 from sim_train.pages import templates
-from sim_train.run import METRICS, PAGE, Run
+from sim_train.run import METRICS, PAGE, Run, run_files
 
 _CHARTS = {
     "Policy loss": ("loss/policy",),
@@ -32,13 +32,18 @@ class Diagnosis:
     page: str
 
 
-def diagnose(run: Run, page: Path | None = None) -> Diagnosis:
+def page_output(run_path: Path, page: Path | None = None, overwrite: bool = False) -> OutputFile:
+    """The run's own page is always brought up to date. Another needs `overwrite`."""
+    return OutputFile(page or run_path / PAGE, kinds.PAGE, overwrite or page is None, run_files(run_path))
+
+
+def diagnose(run: Run, page: Path | None = None, *, overwrite: bool = False) -> Diagnosis:
     """Also works while the run is still training. Writes the page, by default into the run."""
     if run.record.pruning:
         raise InputError(f"{run.path} is a pruned run, with no curves of its own. Diagnose its original.")
     if not (rows := read_log(run)):
         raise InputError(f"{run.path / METRICS} holds no update yet. Train for longer, or restore it.")
-    curves, findings, page = Curves(rows), examine(rows, run.setup.train), page or run.path / PAGE
+    curves, findings = Curves(rows), examine(rows, run.setup.train)
     note = f"Nothing wrong shows in {len(rows):,} updates."
     if len(rows) < 2 * LEAST_UPDATES:
         note = f"{len(rows)} updates are too few to judge, which takes {2 * LEAST_UPDATES}."
@@ -60,8 +65,9 @@ def diagnose(run: Run, page: Path | None = None) -> Diagnosis:
             charts=charts | {"Advantages, normalised": plots.advantages(curves)},
         )
     )
-    write_atomically(page, text.encode())
-    return Diagnosis(findings, len(rows), note, str(page))
+    output = page_output(run.path, page, overwrite)
+    output.write(text.encode())
+    return Diagnosis(findings, len(rows), note, str(output.path))
 
 
 def _label(name: str, beside: tuple[str, ...]) -> str:

@@ -1,4 +1,8 @@
-"""Catching the first non-finite or huge value of a rollout, before it reaches the weights."""
+"""Catching the first non-finite or huge value of a rollout or an update, before it is saved."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +21,27 @@ class BlowUp(CheckFailed):
     def __init__(self, message: str, replay: dict[str, Tensor]) -> None:
         super().__init__(message)
         self.replay = replay
+
+
+class Diverged(CheckFailed):
+    """An update ruined the weights, so they must not be saved."""
+
+
+def check_update(values: Mapping[str, Any], agent: Agent) -> None:
+    """Refuse to go on from an update whose gradients, losses or weights are no longer ordinary numbers."""
+    found = [
+        f"{name} was {value}"
+        for name, value in values.items()
+        if name.startswith(("loss/", "gradient/", "critic/")) and not math.isfinite(value)
+    ]
+    largest = torch.stack([weights.detach().abs().max() for weights in agent.parameters()]).max()
+    if not largest < HUGE:
+        found.append(f"a weight reached {largest:.3g}")
+    if found:
+        raise Diverged(
+            f"The update diverged: {found[-1]}. Lower learning_rate, which is "
+            f"{agent.setup.train.learning_rate:g}, or the weights of the largest reward terms."
+        )
 
 
 def check_rollout(rollout: Rollout, agent: Agent, env: Env) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from deploy.parity import require, within
 from sim_train.agent import Agent
 from sim_train.device import Device
-from sim_train.learning.blow_up import check_rollout
+from sim_train.learning.blow_up import check_rollout, check_update
 from sim_train.learning.ppo import Ppo
 from sim_train.learning.rollout import Collector
 from sim_train.learning.schedule import Schedule
@@ -60,6 +60,7 @@ class Learner:
             self.env.plant.physics.check()
             self._ppo.set_dials(dials)
             values = self._read(self.update())
+            check_update(values, self._working)
             name = "log-probabilities at rollout equal those before the update"
             require(
                 [within(name, values["policy/parity_gap"], _LOG_PROBABILITY_ROUNDING)],

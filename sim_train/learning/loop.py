@@ -16,7 +16,7 @@ from sim_train.agent import Agent
 from sim_train.device import Device
 from sim_train.evaluate import evaluate
 from sim_train.health.findings import examine
-from sim_train.learning.blow_up import BlowUp
+from sim_train.learning.blow_up import BlowUp, Diverged
 from sim_train.learning.learner import Learner
 from sim_train.learning.log import Log
 from sim_train.learning.schedule import Trends
@@ -105,6 +105,8 @@ class Loop:
         began = time.perf_counter()
         try:
             values = self.learner.iterate(share)
+        except Diverged as error:
+            raise Diverged(f"Training stopped after {self.place.steps:,} steps. {error}") from None
         except BlowUp as error:
             if self._run is None:
                 raise

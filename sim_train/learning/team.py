@@ -59,6 +59,11 @@ class Team:
 ALONE = Team()
 
 
+def will_lead() -> bool:
+    """Whether this process is alone or the first rank, before the team has met."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK") == "0"
+
+
 @contextmanager
 def joined(cuda: bool) -> Iterator[Team]:
     """The team that `torchrun`'s variables describe."""

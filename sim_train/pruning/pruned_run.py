@@ -3,12 +3,11 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from firmware_bridge.errors import InputError
 from sim_train.progress import Progress, silent
 from sim_train.pruning.cost import Onboard, microseconds
 from sim_train.pruning.goal import Goal, return_ratio
 from sim_train.pruning.search import Search
-from sim_train.run import Run, refuse_existing_run, versions
+from sim_train.run import Run, run_files, run_output, versions
 from sim_train.seeds import stream
 
 _BOTTLENECK = 0.05  # of the control period
@@ -51,10 +50,12 @@ def prune(
     progress: Progress = silent,
 ) -> Pruning:
     """The original run is only read. Where no smaller network keeps the results, nothing is written."""
-    run, goal = Run(run_path), goal or Goal()
-    if out.resolve() == run_path.resolve():
-        raise InputError(f"Pruning into {out} would destroy the original. Choose another folder.")
-    refuse_existing_run(out, overwrite)
+    run = Run(run_path)
+    with run_output(out, overwrite, run_files(run_path)).draft() as draft:
+        return _prune(run, draft, goal or Goal(), progress)
+
+
+def _prune(run: Run, out: Path, goal: Goal, progress: Progress) -> Pruning:
     progress("Measuring the original", None, "")
     agent = run.agent().separated()
     original = Onboard(agent, run.monitor(agent))
@@ -90,7 +91,7 @@ def prune(
         + (", so it was never the bottleneck." if busy < _BOTTLENECK else "."),
     )
     changes = {"versions": versions(), "setup": agent.setup, "pruning": asdict(summary)}
-    pruned = Run.create(out, run.record.model_copy(update=changes), overwrite)
+    pruned = Run.create(out, run.record.model_copy(update=changes))
     pruned.save("best", small.agent.state_dict(), {})
     pruned.save_monitor(small.monitor, small.agent)
     return summary

@@ -90,7 +90,7 @@ def test_a_file_from_before_seals_is_replaced_and_kept(tmp_path, caplog):
     found = contents(tmp_path)
     assert b"edited" not in found.pop("map.toml")
     assert found == {"map.toml.old": b"older", "map.toml.old2": PROPOSAL + b"edited = true\n"}
-    assert "map.toml.old2" in caplog.text
+    assert "kept as map.toml.old2" in caplog.text
 
 
 def test_each_released_format_is_known_as_its_own_kind_alone():

@@ -1,28 +1,39 @@
 """Writing an identification down: the robot file, its model, and a page of the fit."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.errors import InputError
+from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs import Output, kinds
 from hil.sysid.identify.held_out import HeldOut
 from hil.sysid.identify.identification import Identification
 from sim_train.pages import COLOURS, MEASURED, SIMULATED, picture, templates
-from sim_train.robot_file import Robot
-from sim_train.robot_text import refuse_existing_robot, write_robot
+from sim_train.robot_text import write_robot
 
 _PLOTTED_WINDOWS = 12
 
 
-def refuse_existing_fit(robot: Robot, out: Path, overwrite: bool) -> None:
-    refuse_existing_robot(out, overwrite, robot.files)
-    refuse_existing(out.with_suffix(".html"), overwrite)
+def fit_output(out: Path, overwrite: bool, inputs: Sequence[Path]) -> Output:
+    """What `write_fit` writes."""
+    if out.suffix != ".toml":
+        raise InputError(f"{out} is to be a robot file. End its name in .toml.")
+    parts = {f"{out.stem}.html": kinds.PAGE, f"{out.stem}.xml": kinds.MODEL, out.name: kinds.ROBOT}
+    return Output(out.parent, parts, overwrite, inputs)
 
 
-def write_fit(fit: Identification, out: Path) -> Path:
-    """Gives the page's path."""
+def write_fit(fit: Identification, out: Path, *, overwrite: bool = False) -> Path:
+    """Write the robot file `out`, with its model and a page beside it. Gives the page's path."""
+    with fit_output(out, overwrite, fit.robot.files).draft() as draft:
+        _write_files(fit, draft / out.name)
+    return out.with_suffix(".html")
+
+
+def _write_files(fit: Identification, out: Path) -> None:
     page = out.with_suffix(".html")
     heading = [
         f"Fitted by `driftgate hil identify`. {page.name} has each value's interval. Values that trade off "
@@ -45,7 +56,6 @@ def write_fit(fit: Identification, out: Path) -> Path:
             fit=fit, errors=fit.as_json()["held_out_errors"], plots=plots, colours=colours
         ).encode(),
     )
-    return page
 
 
 def plot_held_out(held_out: HeldOut, joint: int, unit: str, figure: Figure) -> None:
