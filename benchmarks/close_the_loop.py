@@ -56,7 +56,7 @@ def gate(bundle: Path, body: Robot, out: Path, seed: int) -> dict[str, Any]:
 
 def fit(name: str, folder: Path) -> dict[str, float]:
     found = identify(load_robot(name), [folder / "before" / RECORDING])
-    write_fit(found, folder / "fitted.toml")
+    write_fit(found, folder / "fitted.toml", overwrite=True)
     return {"error_before": found.error_before, "error_after": found.error_after}
 
 

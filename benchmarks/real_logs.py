@@ -28,7 +28,7 @@ def imported(files: list[Path], robot: Robot, log_map: Path, out: Path, **option
 
 
 def summary(fit: Identification, out: Path) -> dict[str, Any]:
-    write_fit(fit, out)
+    write_fit(fit, out, overwrite=True)
     values = fit.as_json()
     return {
         "error_before": fit.error_before,

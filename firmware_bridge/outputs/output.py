@@ -150,13 +150,14 @@ class Output:
         sources = {_real(path): path for path in inputs}
         files = [file for path in inputs for file in (path, *(path.rglob("*") if path.is_dir() else ()))]
         identities = {_identity(file): file for file in files if file.exists()}
-        for name in {*self.parts, *self._earlier()}:
+        for name in (*reversed(list(self.parts)), *self._earlier()):
             target = self.folder / name
-            within = [sources[path] for path in (_real(target), *_real(target).parents) if path in sources]
-            same = identities.get(_identity(target)) if target.exists() else None
-            if source_hit := same or next(iter(within), None):
+            hits = [sources[path] for path in (_real(target), *_real(target).parents) if path in sources]
+            if target.exists() and _identity(target) in identities:
+                hits.insert(0, identities[_identity(target)])
+            if hits:
                 raise InputError(
-                    f"Writing {target} would replace or change {source_hit}, which this command reads. "
+                    f"Writing {target} would destroy {hits[0]}, which this command reads. "
                     "Choose another name."
                 )
 

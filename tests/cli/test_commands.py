@@ -91,7 +91,7 @@ def test_the_gates_exit_code_is_its_verdict(cli, bundle_path, tmp_path):
     ("arguments", "code", "message"),
     [
         ("train cartpol --out {tmp}/run", 2, "Did you mean 'cartpole'"),
-        ("train cartpole --out {run}", 2, "already holds a run"),
+        ("train cartpole --out {run}", 2, "already exists"),
         ("train cartpole --out {tmp}/run --set step=1", 2, "Did you mean 'steps'"),
         ("eval {tmp}", 2, "not a run"),
         ("eval {bundle} --physics bullet", 2, "Did you mean 'pybullet'"),
