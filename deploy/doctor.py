@@ -20,10 +20,13 @@ from firmware_bridge.usb import matching_ports, ports_present
 
 USUAL_BAUDS = (1_000_000, 115_200, 921_600, 2_000_000, 500_000, 460_800, 230_400, 3_000_000, 57_600, 9600)
 LISTEN_S = 1.5
+_USB_DEVICES = "sys/bus/usb/devices/*"
+_CP210X, _CP2102_MAX_BAUD = "10c4:ea60", 921_600
+_GARBLED = ("wrong_baud", "noisy_link", "one_way", "silent")  # what a rate that is 8% off can look like
 _ADAPTERS = {  # by USB vendor and product
     "1a86:7523": ("CH340", "ch341"),
     "1a86:5523": ("CH341", "ch341"),
-    "10c4:ea60": ("CP210x", "cp210x"),
+    _CP210X: ("CP210x", "cp210x"),
     "067b:2303": ("PL2303", "pl2303"),
     **{f"0403:{product}": ("FTDI", "ftdi_sio") for product in ("6001", "6010", "6011", "6014", "6015")},
 }
@@ -58,12 +61,24 @@ class Doctor:
             fix = "Add the serial number, or use a path from /dev/serial/by-path."
             return [problem("duplicate_id", f"{len(paths)} devices are {port}. {present}", fix)]
         path = Path(paths[0]).resolve()
-        return [*self._permissions(path), *self._readers(path)] or self._talk(path, baud, calibration)
+        findings = [*self._permissions(path), *self._readers(path)] or self._talk(path, baud, calibration)
+        return [*findings, *self._adapter_limit(path, baud, findings)]
+
+    def _adapter_limit(self, path: Path, baud: int, findings: list[Finding]) -> Iterator[Finding]:
+        """A CP2102 shares its USB identity with faster chips, so it is suspected only when the link fails."""
+        if baud <= _CP2102_MAX_BAUD or not any(finding.kind in _GARBLED for finding in findings):
+            return
+        if _CP210X in (_usb_id(port.parents[1]) for port in self.root.glob(f"{_USB_DEVICES}/*/{path.name}")):
+            yield problem(
+                "adapter_baud",
+                f"The adapter is a CP210x. Many stop at {_CP2102_MAX_BAUD} baud, and do not say so.",
+                f"Build the firmware for {_CP2102_MAX_BAUD} baud, and pass --baud {_CP2102_MAX_BAUD}.",
+            )
 
     def _adapters(self) -> Iterator[Finding]:
         """USB serial chips that are plugged in and have no port."""
-        for device in sorted(self.root.glob("sys/bus/usb/devices/*")):
-            known = _ADAPTERS.get(f"{text_of(device / 'idVendor')}:{text_of(device / 'idProduct')}")
+        for device in sorted(self.root.glob(_USB_DEVICES)):
+            known = _ADAPTERS.get(_usb_id(device))
             if not known or any(device.glob("*/tty*")):
                 continue
             chip, driver = known
@@ -138,7 +153,7 @@ class Doctor:
         if re.fullmatch(rb"[\t\r\n -~]+", error.heard):
             detail = f"The device prints text, such as {error.heard[:60].decode()!r}, and no frames."
             return problem("other_firmware", detail, "Load the firmware from `driftgate firmware new`.")
-        for other in (each for each in USUAL_BAUDS if each != baud):
+        for other in (rate for rate in USUAL_BAUDS if rate != baud):
             with suppress(RigFault, InputError):
                 self._with_link(path, other, HANDSHAKE_TIMEOUT_S / 2, lambda _: [])
                 return problem(
@@ -150,6 +165,8 @@ class Doctor:
     def _listen(self, link: Link, calibration: Calibration | None) -> list[Finding]:
         device, findings = link.device, []
         self.device = f"{device.name} on {device.board}, at {1e6 / device.period_us:g} Hz"
+        if link.boot_notice:
+            self.device += f". {link.boot_notice}"
         first = state = link.next_state()
         while state.time - first.time < LISTEN_S:
             link.send(Kind.PING)
@@ -181,6 +198,10 @@ class Doctor:
         if calibration:
             link.check_calibration(calibration)
         return findings
+
+
+def _usb_id(device: Path) -> str:
+    return f"{text_of(device / 'idVendor')}:{text_of(device / 'idProduct')}"
 
 
 def _reads(process: Path, port: Path) -> bool:

@@ -57,13 +57,21 @@ class BoardGuard(IntFlag):
 
 @dataclass(frozen=True)
 class BoardReport:
-    """The BOARD message, as of the handshake."""
+    """The BOARD message, which comes with each answer to a HELLO."""
 
     time_us: int  # on the device's clock; wraps
     guards: BoardGuard
     uptime_us: int  # stops at 2^32 - 1
     ticks: int  # passes of the firmware's loop; wraps
     longest_gap_us: int  # between two passes, since the report before
+
+    @staticmethod
+    def of_frame(frame: Frame) -> "BoardReport | None":
+        """None if the frame is not one."""
+        if frame.kind != Kind.BOARD or len(frame.payload) < _BOARD.size:
+            return None
+        guards, *numbers = _BOARD.unpack_from(frame.payload)
+        return BoardReport(frame.time_us, BoardGuard(guards), *numbers)
 
 
 @dataclass(frozen=True)
@@ -128,9 +136,7 @@ class DescriptionReader:
         """The description, once it is whole."""
         if frame.boot_id != self._boot_id:
             self._boot_id, self._parts, self._report = frame.boot_id, {}, None
-        if frame.kind == Kind.BOARD and len(frame.payload) >= _BOARD.size:
-            guards, *numbers = _BOARD.unpack_from(frame.payload)
-            self._report = BoardReport(frame.time_us, BoardGuard(guards), *numbers)
+        self._report = BoardReport.of_frame(frame) or self._report
         if frame.kind not in (Kind.IDENTITY, Kind.JOINT, Kind.SENSOR) or not frame.payload:
             return None
         first = frame.payload[0]

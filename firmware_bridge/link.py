@@ -1,19 +1,18 @@
 """The host's end of the protocol: the handshake, then states in and commands out."""
 
-import struct
 from collections import Counter
 
 from firmware_bridge.calibration import Calibration, JointCalibration
 from firmware_bridge.codec import Frame, FrameReader, Kind, pack_header, seal
-from firmware_bridge.description import Description, DescriptionReader, check_device, describe
+from firmware_bridge.description import BoardReport, Description, DescriptionReader, check_device, describe
 from firmware_bridge.errors import InputError, RigFault
-from firmware_bridge.messages import Floats, Layout, Mode, State
+from firmware_bridge.messages import CALIBRATE, Floats, Layout, Mode, State
 from firmware_bridge.port import Clock, Port
 from firmware_bridge.spec import RobotSpec
 from firmware_bridge.timing import TimingTracker
 from firmware_bridge.usb import identity_of
 
-HANDSHAKE_TIMEOUT_S = 5.0  # opening the port resets some boards, which then take about 2 s to boot
+HANDSHAKE_TIMEOUT_S = 5.0  # the first open of a port resets some boards, which then take about 2 s to boot
 HELLO_INTERVAL_S = 0.2
 JUST_BOOTED_S = 10.0  # of uptime at the handshake
 MIN_SILENCE_S = 1.0  # before the link counts as dead; the device's watchdog has long since acted
@@ -29,9 +28,9 @@ COUNTERS = (
     "device_damaged",  # our frames, as the device counted them
     "device_refused",
 )
-CALIBRATE = struct.Struct("<B4f")
 _COMMAND = Kind.COMMAND.value  # an enum's look-up is slow
 _CALIBRATION_TRIES = 3
+_MAX_STRAY_REPEATS = 2
 _MAX_GAP_US = 60_000_000  # between two frames; a clock that went back to 0 looks like a longer one
 
 
@@ -80,7 +79,7 @@ class Link:
             Layout(describe(spec), spec).check_baud(port.baud)
         self.device = self._handshake(handshake_timeout_s)
         # With no report, the device's clock stands in: most start at 0, but it wraps every 72 minutes.
-        report = self.device.report
+        self.report = report = self.device.report  # the newest
         self.uptime_s = (report.uptime_us if report else self._newest.time_us) / 1e6  # at the handshake
         if spec:
             check_device(self.device, spec)
@@ -120,7 +119,7 @@ class Link:
     def next_state(self) -> State:
         """Wait for a state that has not been returned before, and give the newest."""
         self.woke_at, self.overran = self.clock.now(), True
-        deadline = self.woke_at + self._silence_s
+        deadline, repeated = self.woke_at + self._silence_s, self._counts["repeated"]
         while True:
             frames = self._reader.feed(self.port.read())
             if states := [(frame, state) for frame in frames if (state := self._accept(frame))]:
@@ -133,6 +132,9 @@ class Link:
                 return state
             left_s = deadline - self.clock.now()
             if left_s <= 0:
+                # After a boot with the same id, its sequence numbers start again, and all look old.
+                if self._counts["repeated"] - repeated > _MAX_STRAY_REPEATS:
+                    raise self._rebooted()
                 raise RigFault(
                     f"The device on {self.port.path} sent no state for {self._silence_s:g} s. "
                     "Check the cable and its power."
@@ -252,11 +254,14 @@ class Link:
         gap_us = (frame.time_us - before.time_us) & 0xFFFFFFFF
         # A board with no source of randomness may boot with the same id.
         if frame.boot_id != before.boot_id or gap_us > _MAX_GAP_US:
-            raise RigFault(
-                f"The device on {self.port.path} rebooted, and is disarmed. "
-                "Check its power supply, which a motor may have pulled down."
-            )
+            raise self._rebooted()
         self._time_us += gap_us
+
+    def _rebooted(self) -> RigFault:
+        return RigFault(
+            f"The device on {self.port.path} rebooted, and is disarmed. Check its power supply, which a "
+            "motor may have pulled down, and that its firmware did not hang and trip the chip's watchdog."
+        )
 
     def _accept(self, frame: Frame) -> State | None:
         newest, counts = self._newest, self._counts
@@ -271,6 +276,7 @@ class Link:
         counts["lost"] += ahead - 1
         self._newest = frame
         if frame.kind != Kind.STATE:
+            self.report = BoardReport.of_frame(frame) or self.report
             return None
         try:
             state = self.layout.unpack_state(frame.payload, self._time_us / 1e6)

@@ -17,11 +17,17 @@ Floats = NDArray[np.float32]
 
 MAX_GAIN = 65504.0  # the largest float16
 BITS_PER_BYTE = 10  # 8N1
+CALIBRATE = struct.Struct("<B4f")
 _STATUS = struct.Struct("<BBBBBBIHHf")
 _UNKNOWN_DELAY = 0xFFFFFFFF
 _TORQUE_STEPS = 32767
 _FLOAT32, _INT16 = np.dtype("<f4"), np.dtype("<i2")
 _JOINT_COMMAND = np.dtype([("target", "<f4"), ("kp", "<f2"), ("kd", "<f2"), ("feedforward", "<f4")])
+
+
+def longest_payload(motor_count: int) -> int:
+    """The size in bytes of the longest payload that a host sends: a COMMAND, or a CALIBRATE."""
+    return max(motor_count * _JOINT_COMMAND.itemsize, CALIBRATE.size)
 
 
 class Mode(IntEnum):

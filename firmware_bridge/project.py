@@ -1,19 +1,30 @@
 """Writes a firmware project for one robot: the core, the robot as C data, and a board to fill in."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from firmware_bridge.build import SOURCE_FOLDER
-from firmware_bridge.description import NO_LIMIT, describe
+from firmware_bridge.codec import wire_size
+from firmware_bridge.description import NO_LIMIT, SIMULATED, describe
 from firmware_bridge.device_memory import JOINT_NUMBERS, joint_numbers
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import make_folder, write_atomically
+from firmware_bridge.guessed_limits import require_confirmed_limits
+from firmware_bridge.messages import longest_payload
+from firmware_bridge.outputs import Output, kinds
+from firmware_bridge.outputs.output import is_litter
 from firmware_bridge.spec import RobotSpec
 
 _GENERATED = "/* Written by `driftgate firmware new` from the robot file. Change that file, not this one. */"
+_ROBOT_SOURCE = "src/robot.c"
+_KIND_NAME, _C_COMMENT = "a firmware source", b"/* %s */\n"
+_GENERATED_SOURCE = kinds.Kind(_KIND_NAME, kinds.starts_like(re.escape(_GENERATED.encode())), _C_COMMENT)
+_COPIED_SOURCE = kinds.Kind(_KIND_NAME, kinds.starts_like(rb'.*#(include "dg_|ifndef DG_)'), _C_COMMENT)
+_USUAL_RECEIVE_BYTES = 256  # as in platformio.ini. Past this, an AVR's buffer has a race
 
 
 def value_count(spec: RobotSpec) -> int:
@@ -21,34 +32,57 @@ def value_count(spec: RobotSpec) -> int:
     return max(1, sum(sensor.width for sensor in spec.sensors.values()))
 
 
-def write_project(spec: RobotSpec, out: Path, board: str, overwrite: bool = False) -> list[Path]:
-    """Returns what was written. Only `src/` is ever replaced: the rest is the user's."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give the name of a folder.")
-    if out.exists() and any(out.iterdir()) and not overwrite:
+def write_project(
+    spec: RobotSpec, out: Path, board: str, overwrite: bool = False, inputs: Collection[Path] = ()
+) -> list[Path]:
+    """Write the project of `spec`'s robot into the folder `out`, and return the files written.
+
+    Only `src/` is ever replaced, all at once: the rest is the user's. `board` is the name that the device
+    will give. Unless that says it is simulated, a guessed torque limit is refused.
+    """
+    if not board.startswith(SIMULATED):
+        require_confirmed_limits(spec)
+    if out.is_dir() and not overwrite and not all(is_litter(path.name) for path in out.iterdir()):
         raise InputError(
             f"{out} is not empty. Choose another folder, or pass --overwrite to replace only its src/."
         )
-    files = {f"src/{path.name}": path.read_text() for path in sorted(SOURCE_FOLDER.glob("core/*"))}
-    files |= {"src/dg_config.h": _config(spec), "src/robot.c": _robot(spec, board)}
-    starters = {f"cortex_m4/{path.name}": path for path in sorted(SOURCE_FOLDER.glob("cortex_m4/*"))}
-    starters |= {path.name: path for path in sorted(SOURCE_FOLDER.glob("project/*"))}
-    starters[f"{out.resolve().name}.ino"] = starters.pop("sketch.ino")  # Arduino wants the folder's name
-    # A file that the user has renamed or removed must not come back.
-    if not (out / "src/robot.c").exists():
-        files |= {name: path.read_text() for name, path in starters.items() if not (out / name).exists()}
-    for name, text in files.items():
-        make_folder((out / name).parent)
-        write_atomically(out / name, text.encode())
+    copied = {f"src/{path.name}": path.read_text() for path in _sources("core") + _sources("arduino")}
+    generated = {"src/dg_config.h": _config(spec), _ROBOT_SOURCE: _robot(spec, board)}
+    parts = dict.fromkeys(copied, _COPIED_SOURCE) | dict.fromkeys(generated, _GENERATED_SOURCE)
+    with Output(out, parts, overwrite, inputs).draft() as draft:
+        files = copied | generated | _starters(out)
+        for name, text in files.items():
+            make_folder((draft / name).parent)
+            write_atomically(draft / name, text.encode())
     return [out / name for name in files]
+
+
+def _sources(folder: str) -> list[Path]:
+    return sorted((SOURCE_FOLDER / folder).iterdir())
+
+
+def _starters(out: Path) -> dict[str, str]:
+    """The files that become the user's. One that has since been renamed or removed must not come back."""
+    if (out / _ROBOT_SOURCE).exists():
+        return {}
+    starters = {f"cortex_m4/{path.name}": path for path in _sources("cortex_m4")}
+    starters |= {path.name: path for path in _sources("project")}
+    starters[f"{out.resolve().name}.ino"] = starters.pop("sketch.ino")  # Arduino wants the folder's name
+    return {name: path.read_text() for name, path in starters.items() if not os.path.lexists(out / name)}
 
 
 def _config(spec: RobotSpec) -> str:
     starts = np.cumsum([0, *(sensor.width for sensor in spec.sensors.values())])
+    command_bytes = wire_size(longest_payload(len(spec.actuators)))
+    receive_bytes = max(_USUAL_RECEIVE_BYTES, 1 << command_bytes.bit_length())
     lines = [_GENERATED, "#ifndef DG_CONFIG_H", "#define DG_CONFIG_H", ""]
     lines += [
         f"#define DG_MAX_JOINTS {len(spec.joints)}",
         f"#define DG_MAX_SENSOR_VALUES {value_count(spec)}",
+        "",
+        "/* The longest frame from the host, on the wire, and a size of serial buffer that holds it. */",
+        f"#define DG_COMMAND_BYTES {command_bytes}",
+        f"#define DG_RECEIVE_BUFFER_BYTES {receive_bytes}",
     ]
     lines += ["", "/* Each joint's index, and where each sensor starts in `values`. */", "enum {"]
     lines += [f"    {name} = {index}," for index, name in enumerate(_identifiers("JOINT", spec.joints))]
@@ -67,8 +101,9 @@ def _robot(spec: RobotSpec, board: str) -> str:
     lines += ["};", ""]
     if device.sensors:
         lines += ["/* name, stale_us, kind, width */", "static const dg_sensor sensors[] = {"]
-        for name, each in device.sensors.items():
-            lines.append(f"    {{{_string(name)}, {each.stale_us}ul, DG_{each.kind.upper()}, {each.width}}},")
+        for name, sensor in device.sensors.items():
+            kind = f"DG_{sensor.kind.upper()}"
+            lines.append(f"    {{{_string(name)}, {sensor.stale_us}ul, {kind}, {sensor.width}}},")
         lines += ["};", ""]
     return "\n".join(
         [

@@ -58,19 +58,12 @@ def still_sensors(spec):
     return sensors
 
 
-class Bench:
-    """Also the link's clock: the firmware ticks only while the host waits."""
+class Pty:
+    """A host's port, and the device's end of it."""
 
     name = "lockstep"
 
-    def __init__(self, spec, board="bench", now_us=0, source=SOURCE_FOLDER):
-        self.spec, self.now_us = spec, now_us
-        self.firmware = HostFirmware(spec, board, BOOT_ID, now_us, source)
-        self.sensors = still_sensors(spec)
-        self.torque = np.zeros(len(spec.actuators))
-        self.heard = bytearray()
-        self.tamper = self.tamper_with_host = lambda sent: sent
-        self.move = lambda torque: None
+    def __init__(self):
         self.device_end, self._host_end = os.openpty()
         tty.setraw(self._host_end)
         os.set_blocking(self.device_end, False)
@@ -83,6 +76,20 @@ class Bench:
         self.port.close()
         os.close(self._host_end)
         os.close(self.device_end)
+
+
+class Bench(Pty):
+    """Also the link's clock: the firmware ticks only while the host waits."""
+
+    def __init__(self, spec, board="bench", now_us=0, source=SOURCE_FOLDER):
+        super().__init__()
+        self.spec, self.now_us = spec, now_us
+        self.firmware = HostFirmware(spec, board, BOOT_ID, now_us, source)
+        self.sensors = still_sensors(spec)
+        self.torque = np.zeros(len(spec.actuators))
+        self.heard = bytearray()
+        self.tamper = self.tamper_with_host = lambda sent: sent
+        self.move = lambda torque: None
 
     def connect(self, spec=None):
         return Link(self.port, spec or self.spec, self)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from deploy.conformance.probe import Broken, Probe, require
+from deploy.conformance.probe import Broken, CannotTell, Probe, require
 from deploy.conformance.rules import ARMED, MOTORS_OFF
 from deploy.parity import Check, holds, skipped
 from firmware_bridge.errors import InputError, RigFault
@@ -62,3 +62,5 @@ def _run(rule: Callable[[Probe], str], probe: Probe, armed: bool = False) -> Che
         return holds(_name(rule), True, seen)
     except Broken as error:
         return holds(_name(rule), False, str(error))
+    except CannotTell as error:
+        return skipped(_name(rule), str(error))

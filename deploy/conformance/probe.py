@@ -11,10 +11,15 @@ from firmware_bridge.messages import Mode, State
 
 PERCENT = 2  # of each torque limit: the most that a conforming firmware gives during these checks
 SETTLE_S = 0.15  # for a frame to arrive and its effect to come back
+UNKNOWN_KIND = 0x7F
 
 
 class Broken(Exception):
     """The firmware broke the rule. The text says how."""
+
+
+class CannotTell(Exception):
+    """The firmware does not give what the rule needs. The text says what."""
 
 
 def require(kept: object, otherwise: str) -> None:

@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from deploy.conformance.probe import PERCENT, SETTLE_S, Broken, Probe, require
+from deploy.conformance.board_rules import armed_loop_rate, guards, long_frames, loop_rate
+from deploy.conformance.probe import PERCENT, SETTLE_S, UNKNOWN_KIND, Broken, Probe, require
 from firmware_bridge.codec import Kind
 from firmware_bridge.errors import InputError
-from firmware_bridge.link import CALIBRATE
-from firmware_bridge.messages import FaultCause, Mode
-
-_UNKNOWN_KIND = 0x7F
+from firmware_bridge.messages import CALIBRATE, FaultCause, Mode
 
 
 def _state_stream(probe: Probe) -> str:
@@ -78,7 +76,7 @@ def _zeros(probe: Probe) -> str:
 
 
 def _resynchronises(probe: Probe) -> str:
-    frame = probe.link.frame(_UNKNOWN_KIND)
+    frame = probe.link.frame(UNKNOWN_KIND)
     pieces = (lambda: b"\xffboot text\r\n\0", lambda: frame[:5], lambda: frame[5:])
     probe.expect("noise, then a split frame of an unknown kind", *pieces, damaged=1, refused=1)
     return "a split frame is read after noise, and its unknown kind is refused"
@@ -183,11 +181,15 @@ MOTORS_OFF = (
     _zeros,
     _resynchronises,
     _ping,
+    long_frames,
     _command_needs_arming,
+    loop_rate,
+    guards,
 )
 ARMED = (
     _arm_needs_fresh_state,
     _ramp,
+    armed_loop_rate,
     _torque_limit,
     _fresh_commands,
     _valid_commands,

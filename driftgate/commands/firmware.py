@@ -6,7 +6,15 @@ from typing import Annotated
 
 from typer import Option
 
-from driftgate.options import Baud, CalibrationFile, Json, RobotOrBundle, SerialPort, open_calibration
+from driftgate.options import (
+    Baud,
+    CalibrationFile,
+    Json,
+    RobotOrBundle,
+    SerialPort,
+    Unattended,
+    open_calibration,
+)
 from driftgate.terminal import check_lines, command
 from firmware_bridge.errors import CheckFailed
 from firmware_bridge.port import DEFAULT_BAUD, Port, WallClock
@@ -29,7 +37,7 @@ def new(
         from sim_train.spec_file import open_spec
 
         spec = open_spec(robot)
-        files = write_project(spec, out, "the user's board", overwrite)
+        files = write_project(spec, out, "the user's board", overwrite, inputs=[Path(robot)])
         lines = [f"Wrote the firmware of {spec.name} to {out}. Fill in board.c, as README.md there says."]
         terminal.finish({"robot": spec.name, "out": str(out), "files": list(map(str, files))}, lines)
 
@@ -42,6 +50,7 @@ def check(
     ] = False,
     baud: Baud = DEFAULT_BAUD,
     calibration: CalibrationFile = None,
+    unattended: Unattended = False,
     as_json: Json = False,
 ) -> None:
     """Test a device's firmware against the protocol. The motors stay off unless you allow them.
@@ -49,6 +58,7 @@ def check(
     Example: `driftgate firmware check --port /dev/ttyACM0 --allow-motors`
     """
     with command(as_json) as terminal:
+        from deploy.arming import Permission, clear_for_trial
         from deploy.conformance.check import check_firmware
         from deploy.interrupts import deferred_interrupts
         from firmware_bridge.link import Link
@@ -56,10 +66,12 @@ def check(
         calibrated = open_calibration(calibration)
         with closing(Port(port, baud)) as opened:
             link = Link(opened, None, WallClock())
+            if allow_motors:
+                clear_for_trial(link, Permission(unattended), terminal.say)
             if calibrated:
                 link.calibrate(calibrated, may_release=allow_motors)
             with deferred_interrupts() as check_interrupt:
                 checks = check_firmware(link, allow_motors, check_interrupt)
-        failed = any(each.status == "fail" for each in checks)
-        values = {"checks": [each.model_dump() for each in checks]}
+        failed = any(result.status == "fail" for result in checks)
+        values = {"checks": [result.model_dump() for result in checks]}
         terminal.finish(values, check_lines(checks), CheckFailed.exit_code if failed else 0)

@@ -68,6 +68,18 @@ def test_the_right_baud_is_found(bench):
     }
 
 
+def test_a_cp2102_is_named_when_a_link_above_its_top_rate_fails(bench, tmp_path):
+    adapter, port = "sys/bus/usb/devices/1-2", Path(bench.port.path).name
+    put(tmp_path, {f"{adapter}/idVendor": "10c4", f"{adapter}/idProduct": "ea60"})
+    put(tmp_path, {f"{adapter}/1-2:1.0/{port}/port_number": 0})
+    assert examine(bench, tmp_path) == {}
+    bench.tamper = lambda sent: b"\xf8\x80\0" * bool(sent)
+    assert "--baud 921600" in examine(bench, tmp_path)["adapter_baud"]
+    assert list(examine(bench, tmp_path, baud=921_600)) == ["wrong_baud"]
+    put(tmp_path, {f"{adapter}/idVendor": "0403"})
+    assert list(examine(bench, tmp_path)) == ["wrong_baud"]
+
+
 @pytest.mark.parametrize(
     ("kind", "breakage"),
     [

@@ -1,5 +1,6 @@
 """`firmware check` against the core, and against copies of it that each break one rule."""
 
+import itertools
 import shutil
 
 import pytest
@@ -88,3 +89,32 @@ def test_a_broken_firmware_fails_by_the_name_of_its_rule(name, tmp_path):
     with Bench(arm_spec(), source=source) as bench:
         failed = [name for name, (status, _) in statuses(bench, True).items() if status == "fail"]
         assert failed[0] == rule and not bench.torque.any()
+
+
+@pytest.fixture
+def checked(cli, monkeypatch):
+    """Runs the command on a bench that calls itself a real board."""
+    with Bench(arm_spec()) as bench:
+        monkeypatch.setattr("driftgate.commands.firmware.WallClock", lambda: bench)
+        bench.port.close()
+        bench.port.close = lambda: None
+        yield bench, lambda *flags: cli("firmware", "check", "--port", bench.port.path, *flags)
+
+
+def test_with_no_terminal_it_arms_a_real_board_only_if_told_that_nobody_is_there(checked):
+    bench, check = checked
+    refused = check("--allow-motors")
+    assert refused.code == 2 and "--unattended" in refused.err
+    assert {frame.kind for frame in FrameReader().feed(bytes(bench.heard))} == {Kind.HELLO}
+    allowed = check("--allow-motors", "--unattended")
+    assert allowed.code == 0 and "no emergency stop" in allowed.out
+
+
+def test_a_loop_slower_than_the_robots_rate_fails():
+    with Bench(arm_spec(rate=400, watchdog=0.05)) as bench:
+        tick = bench.firmware.tick
+        # The bench ticks twice at each time, 5 ms apart.
+        calls = itertools.count()
+        bench.firmware.tick = lambda *arguments: tick(*arguments) if next(calls) % 2 else bench.torque
+        status, detail = statuses(bench, allow_motors=False)["loop_rate"]
+    assert status == "fail" and "200 Hz" in detail

@@ -14,8 +14,7 @@ from firmware_bridge.codec import Frame, FrameReader, Kind, encode
 from firmware_bridge.description import describe
 from firmware_bridge.errors import InputError
 from firmware_bridge.host_firmware import HostFirmware
-from firmware_bridge.link import CALIBRATE
-from firmware_bridge.messages import Layout
+from firmware_bridge.messages import CALIBRATE, Layout
 from firmware_bridge.spec import RobotSpec
 
 

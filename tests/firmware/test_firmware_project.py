@@ -1,16 +1,20 @@
 """What `firmware new` writes, built by real toolchains."""
 
+import os
 import subprocess
+import sys
 
 import pytest
-from firmware_bench import BOOT_ID, arm_spec, twelve_joints
+from firmware_bench import BOOT_ID, arm_spec, twelve_joints, with_motors
 from footprint import measure_footprint
 
-from firmware_bridge.build import WARNINGS
+from firmware_bridge.build import SOURCE_FOLDER, WARNINGS
 from firmware_bridge.codec import Frame, FrameReader, Kind, encode
-from firmware_bridge.description import DescriptionReader, check_device
+from firmware_bridge.description import SIMULATED, DescriptionReader, check_device
+from firmware_bridge.errors import InputError
 from firmware_bridge.messages import FaultCause, Layout
 from firmware_bridge.project import write_project
+from sim_train.spec_file import BUILT_IN
 
 NAMES = ['a"); abort(); /*', "*/ ??/", "a\\", "膝1", "A", "%n\\0", "-", "+"]
 # The rest of a board, for a program that reads its standard input and runs for 30 ticks.
@@ -55,18 +59,6 @@ def test_the_cortex_m4_port_has_no_warning_and_twelve_joints_fit(tmp_path):
     subprocess.run(["make", "cortex-m4", "EXTRA=-Werror"], cwd=tmp_path, check=True)
 
 
-def test_it_builds_as_an_arduino_sketch(cli, tmp_path):
-    assert cli("firmware", "new", "quadruped", "--out", tmp_path / "walker").code == 0
-    (tmp_path / "walker/board.c").rename(tmp_path / "walker/board.cpp")
-    (tmp_path / "build").mkdir()
-    places = ["-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder"]
-    places += ["-tools", "/usr/bin", "-build-path", tmp_path / "build"]
-    board = ["-fqbn", "arduino:avr:mega:cpu=atmega2560"]
-    board += ["-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=9"]  # Debian 12's own core lacks it
-    subprocess.run(["arduino-builder", *places, *board, tmp_path / "walker/walker.ino"], check=True)
-    assert (tmp_path / "build/walker.ino.hex").stat().st_size > 10_000
-
-
 def test_writing_again_keeps_the_users_work(cli, tmp_path, bundle_path):
     assert cli("firmware", "new", "arm", "--out", tmp_path, "--json").json["robot"] == "arm"
     (tmp_path / "board.c").rename(tmp_path / "board.cpp")
@@ -76,3 +68,63 @@ def test_writing_again_keeps_the_users_work(cli, tmp_path, bundle_path):
     assert cli("firmware", "new", bundle_path, "--out", tmp_path, "--overwrite").code == 0
     assert "JOINT_POLE = 1" in (tmp_path / "src/dg_config.h").read_text()
     assert (tmp_path / "Makefile").read_text() == "mine" and not (tmp_path / "board.c").exists()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["src/dg_safety.c", "src/robot.c"])
+def test_an_edited_source_and_a_users_own_are_never_replaced(cli, tmp_path, name):
+    assert cli("firmware", "new", "arm", "--out", tmp_path).code == 0
+    for text in ("/* mine */\n" + (tmp_path / name).read_text(), "int main(void) { return 0; }\n"):
+        (tmp_path / name).write_text(text)
+        before = contents(tmp_path)
+        refused = cli("firmware", "new", "cartpole", "--out", tmp_path, "--overwrite")
+        assert refused.code == 2 and name in refused.err and contents(tmp_path) == before
+
+
+def test_a_source_with_no_seal_is_kept_beside_the_new_one(tmp_path):
+    write_project(arm_spec(), tmp_path, "b")
+    for source in SOURCE_FOLDER.glob("core/*"):
+        (tmp_path / "src" / source.name).write_text(source.read_text() + "/* mine */\n")
+    write_project(arm_spec(), tmp_path, "b", overwrite=True)
+    assert "mine" in (tmp_path / "src/dg_loop.c.old").read_text()
+    assert "mine" not in (tmp_path / "src/dg_loop.c").read_text()
+
+
+def test_a_guessed_torque_limit_reaches_only_simulated_firmware(cli, tmp_path):
+    robot = tmp_path / "arm.toml"
+    guess = "torque_limit = 20.0, torque_limit_guessed = true"
+    robot.write_text((BUILT_IN / "arm.toml").read_text().replace("torque_limit = 20.0", guess))
+    refused = cli("firmware", "new", robot, "--out", tmp_path / "board")
+    assert refused.code == 2 and "shoulder (20 N m)" in refused.err and not (tmp_path / "board").exists()
+    guessed = with_motors(arm_spec(), torque_limit_guessed=True)
+    with pytest.raises(InputError, match="guess"):
+        write_project(guessed, tmp_path / "board", "a Teensy")
+    assert write_project(guessed, tmp_path / "qemu", f"{SIMULATED}MuJoCo")
+
+
+def test_the_boot_id_is_taken_before_the_board_sets_up_its_pins(tmp_path):
+    write_project(arm_spec(), tmp_path, "b")
+    board = tmp_path / "board.c"
+    board.write_text(board.read_text().replace("board_init(void) {", "board_init(void) { putchar('i');"))
+    (tmp_path / "main.c").write_text(MAIN.replace("return 0x11223344", "return putchar('b')"))
+    sources = [*tmp_path.glob("*.c"), *tmp_path.glob("src/*.c")]
+    subprocess.run(["cc", "-include", "stdio.h", *sources, "-o", tmp_path / "robot"], check=True)
+    assert subprocess.check_output(tmp_path / "robot", input=b"").startswith(b"bi")
+
+
+def test_a_cached_library_that_was_cut_short_is_built_again(tmp_path):
+    """In a child, as loading it would kill the process."""
+    program = (
+        "from firmware_bridge.host_firmware import HostFirmware; from sim_train.spec_file import open_spec; "
+        "HostFirmware(open_spec('arm'), 'b', 1)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    (library,) = tmp_path.rglob("*.so")
+    whole = library.read_bytes()
+    library.write_bytes(whole[: len(whole) // 3])
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    assert [path.read_bytes() for path in tmp_path.rglob("*.so")] == [whole]

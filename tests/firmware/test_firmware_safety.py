@@ -10,8 +10,7 @@ from firmware_bench import BOOT_ID, TICK_US, arm_spec, still_sensors, with_motor
 
 from firmware_bridge.codec import Frame, Kind, encode
 from firmware_bridge.host_firmware import HostFirmware
-from firmware_bridge.link import CALIBRATE
-from firmware_bridge.messages import Mode
+from firmware_bridge.messages import CALIBRATE, Mode
 
 
 class Device:

@@ -104,7 +104,7 @@ def test_a_reboot_with_the_same_boot_id_is_seen(bench):
         bench.wait()
     link = bench.connect()
     bench.firmware, bench.now_us = HostFirmware(bench.spec, "bench", BOOT_ID), 0
-    with pytest.raises(RigFault, match=r"rebooted|sent no state"):
+    with pytest.raises(RigFault, match="rebooted"):
         link.next_state()
 
 

@@ -38,9 +38,9 @@ static void keep(dg_decoder *decoder, uint8_t byte) {
 
 static dg_decoded finish(const dg_decoder *decoder, size_t *size) {
     uint32_t crc = CRC_START;
-    if (!decoder->started) return DG_NO_FRAME;
+    if (!decoder->started || decoder->too_long) return DG_NO_FRAME;
     /* The CRC of no bytes is 0, so four zeros would pass without the test of the size. */
-    if (decoder->too_long || decoder->block_left || decoder->size <= CRC_SIZE) return DG_DAMAGED_FRAME;
+    if (decoder->block_left || decoder->size <= CRC_SIZE) return DG_DAMAGED_FRAME;
     *size = decoder->size - CRC_SIZE;
     for (size_t i = 0; i < *size; i++) crc = crc_add(crc, decoder->frame[i]);
     return ~crc == dg_get_u32(decoder->frame + *size) ? DG_GOOD_FRAME : DG_DAMAGED_FRAME;
@@ -52,6 +52,7 @@ dg_decoded dg_decode(dg_decoder *decoder, uint8_t byte, size_t *size) {
         dg_decoder_init(decoder);
         return result;
     }
+    if (decoder->too_long) return DG_NO_FRAME;
     if (decoder->block_left) {
         keep(decoder, byte);
         decoder->block_left--;
@@ -61,7 +62,8 @@ dg_decoded dg_decode(dg_decoder *decoder, uint8_t byte, size_t *size) {
         decoder->zero_follows = byte != FULL_BLOCK;
         decoder->started = true;
     }
-    return DG_NO_FRAME;
+    /* Counted now, as its end may never come: a short serial buffer cuts the zero off every frame. */
+    return decoder->too_long ? DG_DAMAGED_FRAME : DG_NO_FRAME;
 }
 
 uint16_t dg_get_u16(const uint8_t *bytes) { return (uint16_t)(bytes[0] | (uint32_t)bytes[1] << 8); }

@@ -11,7 +11,7 @@ void board_init(void) {
      *     dg_declare_guards(DG_HAS_EMERGENCY_STOP);    board_sense() reads a switch
      *     dg_declare_guards(DG_HAS_ENCODER_AGE);       board_sense() can tell that an encoder is silent
      *     dg_declare_guards(DG_HAS_CHIP_WATCHDOG);     you start one here, and feed it in board_drive().
-     *                                                  The sketch does all that on the chips that it lists. */
+     *                                                  The Arduino sketch does all that on most chips. */
 }
 
 void board_sense(dg_readings *readings) {

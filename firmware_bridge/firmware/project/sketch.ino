@@ -1,8 +1,9 @@
-// The clock and the serial port of any Arduino board. The robot's own part is board.c.
-#include "src/dg_board.h"
-
+// The clock, the serial port and the chip's watchdog of an Arduino board. The robot's own part is board.c.
 #define LINK Serial  // print nothing else on it
 #define BAUD 1000000
+
+#include "src/dg_arduino_serial.h"
+#include "src/dg_arduino_watchdog.h"
 
 uint32_t board_micros(void) { return micros(); }
 
@@ -13,19 +14,13 @@ uint32_t board_boot_id(void) {
     return id;
 }
 
-size_t board_serial_read(uint8_t *bytes, size_t capacity) {
-    size_t count = 0;
-    while (count < capacity && LINK.available() > 0) bytes[count++] = (uint8_t)LINK.read();
-    return count;
-}
-
-size_t board_serial_room(void) { return (size_t)LINK.availableForWrite(); }
-
-void board_serial_write(const uint8_t *bytes, size_t count) { LINK.write(bytes, count); }
-
 void setup() {
-    LINK.begin(BAUD);
+    dg_start_serial();
     dg_setup();
+    if (dg_start_chip_watchdog()) dg_declare_guards(DG_HAS_CHIP_WATCHDOG);
 }
 
-void loop() { dg_loop(); }
+void loop() {
+    dg_loop();
+    dg_feed_chip_watchdog();
+}
