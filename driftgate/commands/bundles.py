@@ -26,10 +26,22 @@ def export(
     Example: `driftgate export runs/cartpole --out cartpole.dgate`
     """
     with command(as_json) as terminal:
+        from deploy.bundle import read_bundle
+        from deploy.parity import failures
         from sim_train.export.bundling import export
 
         checks = export(run, out, precision=precision, overwrite=overwrite, progress=terminal.progress)
-        _report(terminal, checks, f"Wrote {out}.", f"A check failed, so {out} was not written.")
+        values, lines = {"checks": [check.model_dump() for check in checks]}, check_lines(checks)
+        if failures(checks):
+            terminal.finish(values, [*lines, f"A check failed, so {out} was not written."], 1)
+        bundle = read_bundle(out)
+        lines.append(f"Wrote {out}.")
+        if bundle.falls_often:
+            lines.append(
+                f"It fell or passed a limit in {bundle.fall_rate:.0%} of its simulated episodes, "
+                "so it will not arm a real robot. Train it further."
+            )
+        terminal.finish(values | {"fall_rate": bundle.fall_rate}, lines)
 
 
 def inspect(

@@ -7,12 +7,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from driftgate.options import (
+    AllowFalls,
+    AnyDelay,
     Baud,
     Body,
     CalibrationFile,
     Faults,
     FixedBase,
     Json,
+    MaxMove,
     Move,
     Overwrite,
     Recordings,
@@ -20,6 +23,7 @@ from driftgate.options import (
     RunFolder,
     Seed,
     Settings,
+    Unattended,
     open_station,
 )
 from driftgate.terminal import command, finding_lines, table
@@ -109,6 +113,10 @@ def adapt(
     calibration: CalibrationFile = None,
     baud: Baud = DEFAULT_BAUD,
     move: Move = True,
+    unattended: Unattended = False,
+    any_delay: AnyDelay = False,
+    allow_falls: AllowFalls = False,
+    max_move: MaxMove = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -116,10 +124,22 @@ def adapt(
 
     Example: `driftgate hil adapt runs/arm --rig pybullet --fault motor_strength=0.8 --out runs/adapted`
     """
-    with command(as_json, f"Interrupted. {out} holds the old policy, and the recordings so far.") as terminal:
+    with command(as_json, f"Interrupted. The old policy and the recordings so far are in {out}.") as terminal:
         from hil.adapt.adaptation import adapt
 
-        station = open_station(rig, faults, body, calibration, baud=baud, move=move, say=terminal.say)
+        station = open_station(
+            rig,
+            faults,
+            body,
+            calibration,
+            baud=baud,
+            move=move,
+            unattended=unattended,
+            any_delay=any_delay,
+            allow_falls=allow_falls,
+            max_move=max_move,
+            say=terminal.say,
+        )
         result = adapt(
             run,
             station,

@@ -153,9 +153,15 @@ def policy(
         values = {
             "checks": [each.model_dump() for each in done.checks],
             "findings": [each.model_dump(exclude_none=True) for each in done.findings],
+            "fall_rate": done.fall_rate,
         }
-        last = f"A check failed, so {out} was not written." if failed else f"Wrote {out}."
-        terminal.finish(values, [*check_lines(done.checks), *finding_lines(done.findings), last], int(failed))
+        last = f"Wrote {out}."
+        if failed:
+            last = f"A check failed, so {out} was not written."
+        elif done.falls_often:
+            last = f"Wrote {out} for simulation only: it falls too often to arm a real robot."
+        lines = [*check_lines(done.checks), *finding_lines(done.findings), last]
+        terminal.finish(values, lines, int(failed or done.falls_often))
 
 
 def task(

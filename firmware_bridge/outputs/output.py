@@ -185,7 +185,7 @@ class Output:
                 for name in sorted(own, key=lambda name: name != self._last):
                     if own[name].origin_of(self.unfinished / name) in ("ours", "unproven"):
                         (self.unfinished / name).unlink()
-            if not _files_in(self.unfinished):
+            if not files_in(self.unfinished):
                 shutil.rmtree(self.unfinished)
                 return
         spare = spare_name(self.folder, self.unfinished.name)
@@ -204,7 +204,7 @@ class Output:
             self._seal(source)
             self._refuse_busy_subfolders()  # again, since the work may have taken hours
             self._refuse_others_files()
-            new = sorted(_files_in(source), key=lambda name: name == self._last)
+            new = sorted(files_in(source), key=lambda name: name == self._last)
             earlier = self._earlier()
             kept_as = {name: spare_name(self.folder, name) for name in self._worth_keeping(earlier, new)}
             claim.replace(source, new, [name for name in earlier if name not in new], kept_as)
@@ -233,8 +233,8 @@ def spare_name(folder: Path, name: str) -> str:
     return next(spare for spare in numbered if not os.path.lexists(folder / spare))
 
 
-def _files_in(folder: Path) -> list[str]:
-    """Without what a killed command left."""
+def files_in(folder: Path) -> list[str]:
+    """Their paths from `folder`, without what a killed command left."""
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return [str(name) for name in names if not any(map(is_litter, name.parts))]
 

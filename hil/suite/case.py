@@ -13,18 +13,20 @@ from typing import Any, Literal
 
 from deploy.bundle import Bundle, read_bundle
 from deploy.mcap_file import MAGIC
+from deploy.recording import was_written_whole
 from firmware_bridge.calibration import read_calibration
-from firmware_bridge.errors import DriftgateError, InputError, RigFault
-from firmware_bridge.files import make_folder, write_atomically
+from firmware_bridge.errors import DriftgateError, InputError, RigFault, WriteFailed
+from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs.output import files_in
 from firmware_bridge.schema import Schema, load_json, parse
 from hil.faults.catalogue import parse_fault
 from hil.gate import RECORDING, run_gate, write_results
 from hil.rig.station import Station
 from hil.suite.file import Case, Trial
+from hil.suite.outputs import LOG, PRINTED, RESULT, case_output
 from hil.verdict.policy_runs import LEAST_SUCCESS, compare
 from hil.verdict.result import Comparison, Verdict
 
-RESULT, LOG = "case.json", "command.log"
 _LOG_TAIL = 400  # characters
 
 
@@ -41,6 +43,7 @@ class Outcome(Schema):
     causes: tuple[dict[str, Any], ...] = ()
     seconds: float = 0.0
     fingerprint: str = ""
+    files: tuple[str, ...] = ()  # that the case left in its folder
 
 
 def stored_outcome(trial: Trial, out: Path) -> Outcome | None:
@@ -54,24 +57,27 @@ def stored_outcome(trial: Trial, out: Path) -> Outcome | None:
 
 
 def run_trial(trial: Trial, out: Path, approving: bool, say: Callable[[str], None] = print) -> Outcome:
-    folder, bundle, began = out / trial.folder, read_bundle(trial.bundle), time.monotonic()
-    make_folder(folder)
+    """Run and judge it in its own folder of `out`. An earlier result there stays until this one is whole."""
+    bundle, began = read_bundle(trial.bundle), time.monotonic()
     baseline = [] if approving else trial.approved
-    if any(folder.resolve() == each.resolve().parent for each in trial.approved):
-        raise InputError(f"Running {trial.name!r} in {folder} would replace its baseline. Move the baseline.")
-    for stale in folder.glob("*.mcap"):
-        stale.unlink()
-    try:
-        comparison = _judge(trial, bundle, folder, baseline, say)
-    except DriftgateError as error:  # the rest of the suite goes on
-        comparison = write_results(
-            bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), folder
-        )
-    outcome = outcome_of(trial, comparison, approving and bool(trial.case.baseline))
-    outcome = outcome.model_copy(
-        update={"seconds": time.monotonic() - began, "fingerprint": "" if approving else _fingerprint(trial)}
-    )
-    write_atomically(folder / RESULT, outcome.model_dump_json(indent=1).encode())
+    with case_output(trial, out).growing() as folder:
+        were_there = files_in(folder)
+        try:
+            comparison = _judge(trial, bundle, folder, baseline, say)
+        except WriteFailed:  # no fault of the rig's, and the other cases would meet it too
+            raise
+        except DriftgateError as error:  # the rest of the suite goes on
+            comparison = write_results(
+                bundle, Comparison.of_rig_fault(bundle.description.task, str(error)), folder
+            )
+        details = {
+            "seconds": time.monotonic() - began,
+            "fingerprint": "" if approving else _fingerprint(trial),
+            "files": tuple(name for name in files_in(folder) if name not in were_there),
+        }
+        outcome = outcome_of(trial, comparison, approving and bool(trial.case.baseline))
+        outcome = outcome.model_copy(update=details)
+        write_atomically(folder / RESULT, outcome.model_dump_json(indent=1).encode())
     return outcome
 
 
@@ -152,7 +158,6 @@ def _judge(
         explore=case.explore,
         baseline=baseline,
         least_success=least_success,
-        overwrite=True,
     )
 
 
@@ -163,7 +168,7 @@ def _fetch(trial: Trial, episodes: int, folder: Path) -> list[Path]:
         re.sub(r"\{(\w+)\}", lambda found: str(fields.get(found[1], found[0])), word)
         for word in trial.case.command or ()
     ]
-    printed = folder / "printed"
+    printed = folder / PRINTED
     with printed.open("wb") as output, (folder / LOG).open("wb") as log:
         try:
             process = subprocess.Popen(
@@ -193,6 +198,9 @@ def _fetch(trial: Trial, episodes: int, folder: Path) -> list[Path]:
         said = (folder / LOG).read_text(errors="replace")[-_LOG_TAIL:].strip()
         how = f"exited with {code}" if code else "returned no recording"
         raise RigFault(f"{words[0]} {how}. {said}".strip())
+    for recording in recordings:
+        if not was_written_whole(recording):
+            raise RigFault(f"{words[0]} returned {recording.name} cut short. Check the rig's disk and link.")
     return recordings
 
 

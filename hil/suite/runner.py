@@ -1,6 +1,8 @@
 """Running a whole suite. Lockstep trials share the cores, and then the rest take turns on a quiet machine."""
 
 import multiprocessing
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -9,16 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deploy.bundle import read_bundle
-from firmware_bridge.errors import InputError
-from firmware_bridge.files import make_folder, refuse_existing, write_atomically
-from hil.suite.case import RESULT, Outcome, outcome_of, run_trial, stored_outcome
+from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs.claim import finish_replacing
+from hil.suite.approval import baseline_of, choose_approvers, keep_as_baseline
+from hil.suite.case import Outcome, outcome_of, run_trial, stored_outcome
 from hil.suite.file import Trial, read_suite
+from hil.suite.outputs import JUNIT, reports_output, suite_output
+from hil.suite.outputs import SUMMARY as SUMMARY
 from hil.suite.reports import junit, markdown
 from hil.verdict.margins import find_margins
 from hil.verdict.result import EXIT_CODES, Comparison, Verdict
 from sim_train.threads import cores, one_thread_each
-
-JUNIT, SUMMARY = "junit.xml", "summary.md"
 
 
 @dataclass(frozen=True)
@@ -48,31 +51,45 @@ def run_suite(
     bundle: Path | None = None,
     jobs: int | None = None,
     approve: bool = False,
+    unattended: bool = False,
     overwrite: bool = False,
     say: Callable[[str], None] = print,
 ) -> SuiteResult:
-    """A stopped suite carries on in the same `out`. A finished one needs `overwrite`, and runs afresh."""
-    trials = read_suite(path, bundle, approving=approve)
-    refuse_existing(out / JUNIT, overwrite)
-    if overwrite or approve:
-        for stale in (*(out / each.folder / RESULT for each in trials), out / JUNIT, out / SUMMARY):
-            stale.unlink(missing_ok=True)
-    done = {each.name: outcome for each in trials if (outcome := stored_outcome(each, out))}
+    """Run every case of the suite file `path`, and write the results into `out`.
+
+    A stopped suite carries on in the same `out`. A finished one needs `overwrite`, which runs it afresh, and
+    its results stay until the new ones are whole. `approve` makes the healthy recordings the baselines.
+    """
+    trials = read_suite(path, bundle, approving=approve, unattended=unattended)
+    for trial in trials:
+        if trial.case.baseline:
+            finish_replacing(baseline_of(trial))
+    finish_replacing(out)
+    approvers = choose_approvers(trials) if approve else []
+    is_finished = (out / JUNIT).exists()
+    output = suite_output(path, trials, out, overwrite or (approve and not is_finished))
+    stopped_in = output.unfinished if output.unfinished.is_dir() else None if is_finished else out
+    with output.growing(None if overwrite or approve else stopped_in) as place:
+        result = _run_trials(trials, place, jobs or cores(), approve, say)
+        for trial, outcome in zip(trials, result.cases, strict=True):
+            if trial in approvers and not outcome.problems:
+                say(f"Approved {keep_as_baseline(trial, place / trial.folder)}, from {trial.name!r}.")
+        with reports_output(place, overwrite=True).draft() as draft:
+            write_atomically(draft / SUMMARY, markdown(path.stem, result.verdict, result.cases).encode())
+            write_atomically(draft / JUNIT, junit(path.stem, result.cases))
+    return result
+
+
+def _run_trials(
+    trials: Sequence[Trial], out: Path, jobs: int, approve: bool, say: Callable[[str], None]
+) -> SuiteResult:
+    done = {trial.name: outcome for trial in trials if (outcome := stored_outcome(trial, out))}
     if done:
         say(f"Resuming: {len(done)} of {len(trials)} cases are done.")
-    for outcome in _outcomes(
-        [each for each in trials if each.name not in done], out, jobs or cores(), approve, say
-    ):
+    for outcome in _outcomes([trial for trial in trials if trial.name not in done], out, jobs, approve, say):
         done[outcome.name] = outcome
         say(f"[{len(done)}/{len(trials)}] {outcome.status}: {outcome.name} ({outcome.verdict})")
-
-    result = SuiteResult([done[each.name] for each in trials])
-    for trial in trials if approve else ():
-        if trial.case.baseline and trial.seed == trial.case.seeds[0] and not done[trial.name].problems:
-            say(f"Approved {_approve(trial, out)}")
-    write_atomically(out / SUMMARY, markdown(path.stem, result.verdict, result.cases).encode())
-    write_atomically(out / JUNIT, junit(path.stem, result.cases))  # last, since it marks the suite finished
-    return result
+    return SuiteResult([done[trial.name] for trial in trials])
 
 
 def _outcomes(
@@ -95,7 +112,9 @@ def _outcomes(
 
 def _side_by_side(left: list[Trial], out: Path, jobs: int, approve: bool) -> Iterator[Outcome]:
     """Takes from `left` each trial that ends."""
-    pool = ProcessPoolExecutor(min(jobs, len(left)), multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(
+        min(jobs, len(left)), multiprocessing.get_context("spawn"), _end_with_the_suite
+    )
     try:
         with one_thread_each():  # the workers start now
             running = {pool.submit(run_trial, each, out, approve): each for each in left}
@@ -108,15 +127,13 @@ def _side_by_side(left: list[Trial], out: Path, jobs: int, approve: bool) -> Ite
         pool.shutdown(cancel_futures=True)
 
 
-def _approve(trial: Trial, out: Path) -> Path:
-    place, recordings = trial.home / str(trial.case.baseline), sorted((out / trial.folder).glob("*.mcap"))
-    targets = [place] if place.suffix == ".mcap" else [place / each.name for each in recordings]
-    if len(targets) != len(recordings):
-        raise InputError(f"{trial.name!r} gave {len(recordings)} recordings. Make its baseline a folder.")
-    make_folder(targets[0].parent)
-    outdated = set(trial.approved) - set(targets)
-    for recording, target in zip(recordings, targets, strict=True):
-        write_atomically(target, recording.read_bytes())
-    for each in outdated:
-        each.replace(each.with_name(f"{each.name}.outdated"))
-    return place
+def _end_with_the_suite() -> None:
+    """The worker of a suite that was killed must not go on writing where the next one runs."""
+    suite = multiprocessing.parent_process()
+    assert suite
+
+    def watch() -> None:
+        suite.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

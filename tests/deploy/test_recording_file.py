@@ -1,5 +1,6 @@
 """Recordings that are old, cut off, damaged or something else."""
 
+import io
 import json
 import random
 import threading
@@ -11,7 +12,7 @@ from mcap.reader import make_reader
 from mcap.writer import CompressionType, Writer
 from small import wait_until
 
-from deploy.mcap_file import McapSink, read_messages
+from deploy.mcap_file import CHUNK_LIST_FIELD, McapSink, read_messages
 from deploy.recording import read_recording
 from firmware_bridge.errors import InputError
 
@@ -68,6 +69,22 @@ def test_every_chunk_is_in_the_index(tmp_path, monkeypatch):
         assert len(reader.get_summary().chunk_indexes) == 20
         late = [json.loads(message.data) for *_, message in reader.iter_messages(starting_at=18 * 10**9)]
     assert late == [{"values": [18, 18]}, {"values": [19, 19]}]
+
+
+def test_the_library_still_keeps_its_chunks_in_the_field_that_we_replace():
+    writer = Writer(io.BytesIO(), chunk_size=1)
+    writer.start()
+    writer.add_message(writer.register_channel("/a", "json", 0), 0, b"{}", 0)
+    assert [type(index).__name__ for index in vars(writer)[CHUNK_LIST_FIELD]] == ["ChunkIndex"]
+
+
+def test_a_chunk_with_no_checksum_is_read(tmp_path):
+    with (tmp_path / "plain.mcap").open("wb") as file:
+        writer = Writer(file, compression=CompressionType.NONE, enable_crcs=False)
+        writer.start()
+        writer.add_message(writer.register_channel("/a", "json", 0), 0, b"{}", 0)
+        writer.finish()
+    assert list(read_messages(tmp_path / "plain.mcap")) == [("/a", b"{}")]
 
 
 @pytest.mark.parametrize("padding", [b"", bytes(4096)])

@@ -199,5 +199,5 @@ def test_a_goal_that_makes_no_sense_is_refused(goal):
 
 
 def test_a_run_is_not_pruned_over_itself(quick_run):
-    with pytest.raises(InputError, match="destroy the original"):
+    with pytest.raises(InputError, match="would destroy"):
         prune(quick_run, quick_run, overwrite=True)

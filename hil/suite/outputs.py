@@ -1,0 +1,69 @@
+"""The files that a suite writes."""
+
+import glob
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from firmware_bridge.errors import InputError
+from firmware_bridge.outputs import Output, kinds
+from firmware_bridge.outputs.output import files_in
+from firmware_bridge.schema import load_json
+from hil.gate import RECORDING, gate_output
+from hil.suite.approval import baseline_of
+from hil.suite.file import Trial
+
+JUNIT, SUMMARY = "junit.xml", "summary.md"
+RESULT, LOG, PRINTED = "case.json", "command.log", "printed"
+
+_SUMMARY = kinds.Kind(
+    "a suite's summary",
+    kinds.starts_like(rb"## [^\n]*\n\r?\n\d+ of \d+ cases went as expected\."),
+    b"\n<!-- %s -->\n",
+)
+_JUNIT = kinds.Kind(
+    "a suite's result",
+    kinds.starts_like(
+        rb"<\?xml version='1.0' encoding='utf-8'\?>\s+"
+        rb'<testsuites (tests="\d+" failures="\d+" errors="\d+" time="[\d.]+")>\s+<testsuite \1 name='
+    ),
+)
+_RESULT = kinds.Kind("a case's result", kinds.json_with("folder", "status", "expected"))
+_COMMANDS_OWN = kinds.Kind("a file of the case's command", lambda _: True)
+
+
+def reports_output(out: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> Output:
+    return Output(out, {SUMMARY: _SUMMARY, JUNIT: _JUNIT}, overwrite, inputs)
+
+
+def suite_output(file: Path, trials: Sequence[Trial], out: Path, overwrite: bool) -> Output:
+    """The reports and every case's folder, as one output."""
+    inputs = [file]
+    for trial in trials:
+        inputs += [trial.bundle, *trial.approved]
+        if trial.case.calibration:
+            inputs.append(trial.home / trial.case.calibration)
+        if trial.case.baseline:  # which may not exist yet
+            place = baseline_of(trial)
+            inputs.append(place if place.suffix == ".mcap" else place / RECORDING)
+    return reports_output(out, overwrite, inputs).including(
+        *(gate_output(out / trial.folder, overwrite) for trial in trials),
+        *(case_output(trial, out) for trial in trials),
+    )
+
+
+def case_output(trial: Trial, out: Path) -> Output:
+    """It locks only `case.json`, since the gate or the case's command must be able to write the rest."""
+    folder = out / trial.folder
+    extras = dict(gate_output(folder, overwrite=True).parts)
+    if trial.case.command:
+        extras["*.mcap"] = kinds.RECORDING
+        extras |= {glob.escape(name): _COMMANDS_OWN for name in (LOG, PRINTED, *_left_by_command(folder))}
+    return Output(folder, {RESULT: _RESULT}, overwrite=True, extras=extras)
+
+
+def _left_by_command(folder: Path) -> set[str]:
+    with suppress(OSError, InputError, TypeError):
+        listed = load_json((folder / RESULT).read_bytes(), folder / RESULT).get("files", ())
+        return set(files_in(folder)).intersection(listed)
+    return set()
