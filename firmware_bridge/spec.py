@@ -30,6 +30,7 @@ MAX_JOINTS = 64
 MAX_SENSORS = 16
 MAX_NAME_BYTES = 63
 STALE_PERIODS = 20
+DEFAULT_MARGIN = 0.05  # of a joint's range
 IMU_KINDS = ("orientation", "gyro", "accelerometer")
 ENCODERS = ("joint_pos", "joint_vel")
 # Tensors that share a namespace with the sensors in the exported graphs.
@@ -75,7 +76,7 @@ class Joint(Schema):
         if self.range is None:
             return None
         low, high = self.range
-        margin = 0.05 * (high - low) if self.margin is None else self.margin
+        margin = DEFAULT_MARGIN * (high - low) if self.margin is None else self.margin
         return low - margin, high + margin
 
     @model_validator(mode="after")

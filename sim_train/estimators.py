@@ -18,8 +18,9 @@ class LegOdometry:
 
     def __init__(self, robot: Robot, estimator: Estimator) -> None:
         self._orientation, self._gyro = estimator.orientation, estimator.gyro
-        self._feet = Kinematics(robot.spec, robot.mjcf, robot.spec.feet)
-        site = reference_pose(robot.mjcf)[1].site(robot.spec.sensors[estimator.gyro].site)
+        imu = robot.spec.sensors[estimator.gyro].site
+        self._feet = Kinematics(robot.spec, robot.mjcf, robot.spec.feet, seen_from=imu)
+        site = reference_pose(robot.mjcf)[1].site(imu)
         self._origin = torch.tensor(site.xpos.tolist())
         self._axes = torch.tensor(site.xmat.reshape(3, 3).tolist())
         # spin @ _cross, as a 3 by 3 matrix, takes a row vector r to spin x r.

@@ -14,29 +14,37 @@ from firmware_bridge.spec import RobotSpec
 class Kinematics:
     """Results are (robots, sites, 3), in a floating base's frame or else the world's.
 
+    With `seen_from`, a site, they are as if that site's body stayed where the reference pose has it.
+
     Joints with no encoder count as fixed. Each joint turns a point about its axis as that lies in the model's
     reference pose, from the last joint back to the first. All the sites move together, one joint a round.
     """
 
-    def __init__(self, robot: RobotSpec, mjcf: str, sites: Sequence[str]) -> None:
+    def __init__(
+        self, robot: RobotSpec, mjcf: str, sites: Sequence[str], seen_from: str | None = None
+    ) -> None:
         mj, data = reference_pose(mjcf)
         names = [mj.site(index).name for index in range(mj.nsite)]
         for site in sites:
             if site not in names:
                 raise InputError(f"{robot.name}: " + unknown("site", site, names))
         columns = {mj.joint(name).id: column for column, name in enumerate(robot.joints)}
-        chains = [[joint for joint in _joints_above(mj, site) if joint in columns] for site in sites]
+        # The observer's own joints are undone afterwards, from the first to the last.
+        undone = [(joint, -1) for joint in reversed(_joints_above(mj, seen_from))] if seen_from else []
+        chains = [[(joint, 1) for joint in _joints_above(mj, site)] + undone for site in sites]
+        chains = [[(joint, sign) for joint, sign in chain if joint in columns] for chain in chains]
         rounds, width = max(map(len, chains)), 3 * len(sites)
         pick, slide = np.zeros((2, rounds, len(columns), width))
         cross, anchor = np.zeros((rounds, width, width)), np.zeros((rounds, width))
         for index, chain in enumerate(chains):
             part = slice(3 * index, 3 * index + 3)
-            for step, joint in enumerate(chain):
+            for step, (joint, sign) in enumerate(chain):
+                axis = sign * data.xaxis[joint]
                 if mj.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE:
-                    slide[step, columns[joint], part] = data.xaxis[joint]
+                    slide[step, columns[joint], part] = axis
                 else:
                     pick[step, columns[joint], part] = 1
-                    cross[step, part, part] = np.cross(data.xaxis[joint], np.eye(3))
+                    cross[step, part, part] = np.cross(axis, np.eye(3))
                     anchor[step, part] = data.xanchor[joint]
         self._count = len(sites)
         self._zero = _tensor(mj.qpos0[mj.jnt_qposadr[list(columns)]])

@@ -1,6 +1,7 @@
 """Finding a robot file and its model, and reducing the model to self-contained MJCF."""
 
 import math
+import re
 import sys
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
@@ -15,6 +16,7 @@ from sim_train.spec_file import BUILT_IN, find_file
 
 MAX_MODEL_BYTES = 16 << 20
 PACKAGE_SCHEME = "package://"
+_INCLUDE = re.compile(r"""<include\s+file\s*=\s*(["'])(.*?)\1""")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def load_robot(reference: str | Path, folder: Path = Path()) -> Robot:
         ) from None
     _check_names(spec, model, path)
     _check_radians(spec, model, path)
-    return Robot(spec, self_contained(model_spec, model), (path, model_path))
+    return Robot(spec, self_contained(model_spec, model), (path, *_with_includes(model_path)))
 
 
 def _find_model(reference: str, robot_path: Path) -> Path:
@@ -56,6 +58,19 @@ def _find_model(reference: str, robot_path: Path) -> Path:
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_MODEL_BYTES >> 20} MiB. Is it the right file?")
     return path
+
+
+def _with_includes(model_path: Path) -> list[Path]:
+    """The model's file and all that it includes, each from the model's folder or else from its includer's."""
+    files = [model_path]
+    for file in files:  # which grows
+        for _, name in _INCLUDE.findall(file.read_text(errors="replace")):
+            found = [
+                folder / name for folder in (model_path.parent, file.parent) if (folder / name).is_file()
+            ]
+            if found and not any(found[0].samefile(known) for known in files):
+                files.append(found[0])
+    return files
 
 
 def _drop_missing_looks(spec: mujoco.MjSpec, folder: Path) -> None:

@@ -1,10 +1,11 @@
 """Writing a robot file, with its mesh-free model beside it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.outputs import Output, kinds
 from firmware_bridge.spec import ROBOT_FORMAT
 from firmware_bridge.toml_text import assignments, comment
 from sim_train.robot_file import Robot
@@ -20,6 +21,14 @@ def refuse_existing_robot(path: Path, overwrite: bool, sources: Sequence[Path]) 
         if each.resolve() in map(Path.resolve, sources):
             raise InputError(f"Writing {each} would replace the original. Choose another --out.")
         refuse_existing(each, overwrite)
+
+
+def robot_output(path: Path, overwrite: bool, inputs: Collection[Path]) -> Output:
+    """The robot file `path` and its model, which are replaced together, and never in place of `inputs`."""
+    if path.suffix != ".toml":
+        raise InputError(f"{path} is to be a robot file. End its name in .toml.")
+    parts = {path.with_suffix(".xml").name: kinds.MODEL, path.name: kinds.ROBOT}
+    return Output(path.parent, parts, overwrite, inputs)
 
 
 def write_robot(robot: Robot, path: Path, heading: Sequence[str], notes: Mapping[str, str]) -> None:

@@ -37,11 +37,7 @@ def settle_base(spec: mujoco.MjSpec, floating: bool, report: Report) -> None:
             f"The base {robot.name!r} is fixed to the world.",
             "Pass --floating if it walks or rolls.",
         )
-    others = [
-        each
-        for each in roots
-        if each.name != robot.name and (floating or free or each.mocap or _floats(each))
-    ]
+    others = [body for body in roots if body is not robot and (floating or free or not _is_mechanism(body))]
     report.note_each(
         "other_bodies",
         "These are no part of the robot, and are left out",
@@ -76,10 +72,11 @@ def weigh_moving_links(spec: mujoco.MjSpec, report: Report) -> None:
 
 
 def merge_fixed_links(spec: mujoco.MjSpec, report: Report) -> mujoco.MjSpec:
-    """Each costs time to simulate. A last link often marks a place, and stays as a site."""
+    """Each costs time to simulate. Those that may mark a tool, a foot or an IMU stay as sites."""
     fixed = [each for each in spec.bodies[1:] if not each.joints and each.parent.name != "world"]
+    floating = spec.joints[0].type == JOINT.mjJNT_FREE
     for body in fixed:
-        if not body.bodies:
+        if body.name and not spec.site(body.name) and (floating or not body.bodies):
             body.add_site(name=body.name)
     # A base that was merged into the world would lose its mass.
     bases = [each for each in spec.worldbody.bodies if not each.joints and _weighs(spec, each)]
@@ -94,8 +91,10 @@ def merge_fixed_links(spec: mujoco.MjSpec, report: Report) -> mujoco.MjSpec:
     return merged
 
 
-def _floats(body: mujoco.MjsBody) -> bool:
-    return any(each.type == JOINT.mjJNT_FREE for each in body.joints)
+def _is_mechanism(body: mujoco.MjsBody) -> bool:
+    """Such as a second arm, and unlike a table or a loose object."""
+    joints = body.find_all("joint")
+    return bool(joints) and not body.mocap and all(joint.type != JOINT.mjJNT_FREE for joint in joints)
 
 
 def _welded(body: mujoco.MjsBody) -> Iterator[mujoco.MjsBody]:

@@ -9,15 +9,18 @@ from typing import Any
 import mujoco
 
 from deploy.finding import Finding
+from firmware_bridge.plausible import check_numbers
 from firmware_bridge.schema import parse
 from firmware_bridge.spec import MAX_NAME_BYTES, RobotSpec
-from sim_train.import_robot.motors import Table, joints_and_actuators
-from sim_train.import_robot.places import places
+from sim_train.import_robot.feet import find_stance
+from sim_train.import_robot.joints import Table, read_joints
+from sim_train.import_robot.motors import read_motors
+from sim_train.import_robot.places import fixed_places, floating_places
 from sim_train.import_robot.report import Report
-from sim_train.import_robot.source import read_source
+from sim_train.import_robot.source import Source, read_source
 from sim_train.import_robot.trial import try_both_engines
 from sim_train.robot_file import Robot
-from sim_train.robot_text import refuse_existing_robot, write_robot
+from sim_train.robot_text import robot_output, write_robot
 
 _LARGEST_GYRATION = 2.0  # over the size of the whole model
 
@@ -32,26 +35,46 @@ class ImportedRobot:
 def import_robot(
     file: Path, out: Path, *, floating: bool = False, lock: Collection[str] = (), overwrite: bool = False
 ) -> ImportedRobot:
-    """Writes the robot file `out`, and its mesh-free model beside it."""
-    refuse_existing_robot(out, overwrite, [file])
+    """Writes the robot file `out` for the URDF or MJCF `file`, and its mesh-free model beside it.
+
+    `floating` frees the base, and `lock` names joints to hold still. The result lists every change and guess.
+    Raises InputError with all that stands in the way, and then writes nothing.
+    """
     report = Report(file)
     source = read_source(file, floating, lock, report)
+    with robot_output(out, overwrite, source.files).draft() as draft:
+        spec = parse(RobotSpec, _robot_values(source, report), f"The robot of {file}")
+        check_numbers(spec, f"The robot of {file}")
+        source.spec.compile()
+        robot = Robot(spec, source.spec.to_xml())
+        masses = try_both_engines(robot, report)
+        heading = [f"Imported from {file.name}, with a mass of {masses['mujoco']:.4g} kg. Units are SI."]
+        write_robot(robot, draft / out.name, heading, _notes(report))
+    return ImportedRobot(robot, masses, report.findings)
+
+
+def _robot_values(source: Source, report: Report) -> dict[str, Any]:
     model = source.spec.compile()
     _check_inertias(model, report)
-    joints, motors = joints_and_actuators(source, model, report)
-    values = {"name": _plain(source.name), "model": "", "joints": joints, "actuators": motors}
-    values |= places(source, joints, motors, report) | {"uncertainty": _uncertainty(model, joints, motors)}
+    joints = read_joints(source, model, report)
+    if model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE:
+        at_home = mujoco.MjData(model)
+        for name, joint in joints.items():
+            at_home.joint(name).qpos = joint["home"]
+        mujoco.mj_kinematics(model, at_home)
+        stance = find_stance(model, at_home)
+        motors = read_motors(source, model, joints, stance, report)
+        places = floating_places(source, model, at_home, stance, report)
+    else:
+        motors = read_motors(source, model, joints, None, report)
+        places = fixed_places(source, model, motors, report)
     report.note(
         "defaults",
         "The rate, the safe state, the sensors' noise and the uncertainty are typical values.",
         "Correct them for your robot.",
     )
-    source.spec.compile()
-    robot = Robot(parse(RobotSpec, values, f"The robot of {file}"), source.spec.to_xml())
-    masses = try_both_engines(robot, report)
-    heading = [f"Imported from {file.name}, with a mass of {masses['mujoco']:.4g} kg. Units are SI."]
-    write_robot(robot, out, heading, _notes(report))
-    return ImportedRobot(robot, masses, report.findings)
+    values = {"name": _plain(source.name), "model": "", "joints": joints, "actuators": motors}
+    return values | places | {"uncertainty": _uncertainty(model, joints, motors)}
 
 
 def _plain(name: str) -> str:
@@ -97,12 +120,16 @@ def _notes(report: Report) -> dict[str, str]:
         "rate": "Hz, of the policy. This is a guess.",
         "ramp": report.said("ramp"),
         "safe_state": "What the motors do after a fault: limp, damp or hold. This is a guess.",
-        "feet": report.said("feet"),
+        "feet": report.said("feet", "no_feet"),
         "tool": report.said("tool"),
         "joints": "The noise is a guess. "
-        + report.said("home", "zero_limits", "passive", "armature", "friction"),
-        "actuators": report.said("actuators", "torque_limit", "gains", "torque_mode", "speeds"),
-        "sensors": "The noise and bias are guesses. " + report.said("imu", "velocity_sensor"),
+        + report.said("home", "keyframe", "target_range", "zero_limits", "passive", "armature", "friction"),
+        "actuators": report.said(
+            *("actuators", "torque_limit", "uneven_limit", "gains", "lowered_gains", "torque_mode", "speeds"),
+            *("reversed_actuator", "several_actuators", "speed_actuator", "actuator_dynamics"),
+        ),
+        "sensors": "The noise and bias are guesses. "
+        + report.said("imu", "turned_sensor", "velocity_sensor"),
         "uncertainty": (
             "Typical ranges, from which each simulated robot is drawn. `driftgate hil identify` centres them."
         ),

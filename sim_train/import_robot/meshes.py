@@ -1,6 +1,7 @@
 """Finding a model's meshes, and doing without those that are missing or that MuJoCo cannot use."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -66,7 +67,7 @@ def settle_meshes(spec: mujoco.MjSpec, report: Report) -> None:
 
 
 def _places(file: str, mesh_folder: str, folder: Path) -> Iterator[Path]:
-    scheme, found, rest = file.partition("://")
+    scheme, found, rest = re.sub(r"^(file://)?\$\(find (\S+)\)", r"package://\2", file).partition("://")
     if not found or scheme == "file":
         yield from (folder / mesh_folder / (rest or file), folder / (rest or file))
     else:  # the package is seldom installed, but the file usually lies inside it

@@ -1,15 +1,20 @@
 """Mending a URDF until MuJoCo can read it, and taking from it what MuJoCo would drop."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement
 
+from firmware_bridge.plausible import MAX_SPEED
+from sim_train.import_robot.drives import Span, even_limit
 from sim_train.import_robot.inertia import IMPOSSIBLE, is_far, mended
 from sim_train.import_robot.report import Report
-from sim_train.import_robot.xml_file import number
+from sim_train.import_robot.xml_file import number, place_of
 
 _MOMENTS = ("ixx", "iyy", "izz", "ixy", "ixz", "iyz")
+_SUBSTITUTION = re.compile(r"\$\{[^}]*\}?|\$\([^)]*\)?")
 _COMPILER = {"fusestatic": "false", "discardvisual": "true", "strippath": "false", "inertiafromgeom": "false"}
 
 
@@ -19,20 +24,22 @@ class Ratings:
 
     speeds: dict[str, float] = field(default_factory=dict)
     driven: set[str] = field(default_factory=set)  # by a transmission
+    efforts: dict[str, float] = field(default_factory=dict)  # beside the one in <limit>, which MuJoCo reads
+    targets: dict[str, Span] = field(default_factory=dict)  # soft limits on a commanded position
+
+    def narrow_targets(self, joint: str, low: float, high: float) -> None:
+        """Exporters write zeros where there is no limit, so an empty range says nothing."""
+        if low < high and (low, high) != (-math.inf, math.inf):
+            known_low, known_high = self.targets.get(joint, (low, high))
+            self.targets[joint] = max(low, known_low), min(high, known_high)
 
 
 def mend_urdf(root: Element, locked: Collection[str], report: Report) -> Ratings:
-    if any(each.tag.startswith("xacro:") or "${" in "".join(each.attrib.values()) for each in root.iter()):
-        report.refuse("It is a xacro template. Expand it first: xacro FILE > robot.urdf")
-        report.stop_if_refused()
+    """Changes `root` in place, and returns what MuJoCo would not keep of it."""
+    _refuse_templates(root, report)
     ratings = Ratings()
-    for holder in (*root.findall("transmission"), *root.findall("ros2_control")):
-        commanded = (
-            each
-            for each in holder.findall("joint")
-            if holder.tag == "transmission" or each.findall("command_interface")
-        )
-        ratings.driven.update(each.get("name", "") for each in commanded)
+    ratings.driven.update(joint.get("name", "") for joint in root.findall("transmission/joint"))
+    _read_ros2_control(root, ratings)
     mesh_folder = next((each.get("meshdir") for each in root.findall("mujoco/compiler")), None)
     root[:] = [each for each in root if each.tag in ("link", "joint")]
     SubElement(
@@ -42,6 +49,45 @@ def mend_urdf(root: Element, locked: Collection[str], report: Report) -> Ratings
     _mend_joints(root, locked, ratings, report)
     _mend_links(root, report)
     return ratings
+
+
+def _refuse_templates(root: Element, report: Report) -> None:
+    """A substitution in a mesh's path, or in a part that is never read, does no harm."""
+    found = [(f"<{element.tag}>", element) for element in root.iter() if element.tag.startswith("xacro:")]
+    for part in (*root.findall("link"), *root.findall("joint")):
+        unread = {element for visual in part.findall("visual") for element in visual.iter()}
+        for element in (element for element in part.iter() if element not in unread):
+            for key, value in element.attrib.items():
+                substitution = _SUBSTITUTION.search(value)
+                if substitution and not (key == "filename" and substitution[0].startswith("$(find ")):
+                    found.append((substitution[0][:80], element))
+    if found:
+        what, element = found[0]
+        report.refuse(
+            f"It is a xacro template: {place_of(element)} has {what}, and templates are not expanded. "
+            f"Expand it first: xacro {report.source.name} > expanded.urdf"
+        )
+        report.stop_if_refused()
+
+
+def _read_ros2_control(root: Element, ratings: Ratings) -> None:
+    for joint in root.findall("ros2_control/joint"):
+        name = joint.get("name", "")
+        for interface in joint.findall("command_interface"):
+            ratings.driven.add(name)
+            low, high = _parameter(interface, "min", -math.inf), _parameter(interface, "max", math.inf)
+            if interface.get("name") == "position":
+                ratings.narrow_targets(name, low, high)
+            elif interface.get("name") == "effort":
+                ratings.efforts[name] = even_limit((low, high))
+
+
+def _parameter(interface: Element, name: str, default: float) -> float:
+    """A driver reads these as it likes, so one that is no number is passed over."""
+    try:
+        return float(interface.findtext(f"param[@name='{name}']", ""))
+    except ValueError:
+        return default
 
 
 def _mend_tree(root: Element, report: Report) -> None:
@@ -82,8 +128,15 @@ def _mend_joints(root: Element, locked: Collection[str], ratings: Ratings, repor
         low, high, effort, speed = (
             number(limit, each, source) for each in ("lower", "upper", "effort", "velocity")
         )
-        if speed > 0:
+        if 0 < speed < MAX_SPEED / 2:  # a huge one means "no limit"
             ratings.speeds[name] = speed
+        soft = joint.find("safety_controller")
+        if soft is not None and joint.get("type") != "continuous":
+            ratings.narrow_targets(
+                name,
+                number(soft, "soft_lower_limit", source, default=-math.inf),
+                number(soft, "soft_upper_limit", source, default=math.inf),
+            )
         if limit is None:
             continue
         if effort <= 0:

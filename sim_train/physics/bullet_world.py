@@ -49,29 +49,32 @@ class World:
             self._scenery.append(self._load(urdf.scenery, fixed=True))
         self.robot = self._load(urdf.robot, fixed=not model.floating)
 
-        infos = [
-            pb.getJointInfo(self.robot, i, **self.on) for i in range(pb.getNumJoints(self.robot, **self.on))
-        ]
-        links = {info[12].decode(): info[0] for info in infos}
-        joints = {info[1].decode(): info[0] for info in infos}
+        rotor_body = self._load(urdf.rotors, fixed=True) if urdf.rotors else self.robot
+
+        infos = {body: self._joint_infos(body) for body in (self.robot, rotor_body)}
+        links = {info[12].decode(): info[0] for info in infos[self.robot]}
+        joints = {info[1].decode(): (body, info[0]) for body in infos for info in infos[body]}
         self.links = [links.get(f"body{body}", -1) for body in range(mj.nbody)]
         scalar = np.arange(int(model.floating), mj.njnt)
-        self._joints = [joints[f"joint{joint}"] for joint in scalar]
+        self._joints = [joints[f"joint{joint}"][1] for joint in scalar]
         # Torque goes to the rotor, where there is one: on a light link, the solver would converge slowly.
         self._motors = [joints.get(f"rotor{joint}", joints[f"joint{joint}"]) for joint in scalar]
-        self._gears = np.where(np.equal(self._motors, self._joints), 1.0, GEAR)
+        self._gears = np.array([GEAR if f"rotor{joint}" in joints else 1.0 for joint in scalar])
         for joint, motor in zip(self._joints, self._motors, strict=True):
-            if motor != joint:
-                self._gear(joint, motor)
+            if motor != (self.robot, joint):
+                self._gear(joint, *motor)
+        owners, indices = np.transpose(self._motors)
+        self._motors_by_body = [(body, owners == body, indices[owners == body].tolist()) for body in infos]
         self._dofs, self._qpos = mj.jnt_dofadr[scalar], mj.jnt_qposadr[scalar]
         self._stiffness, self._zero = mj.jnt_stiffness[scalar], mj.qpos0[self._qpos]
         self._listed = model.joint_ids - int(model.floating)
         self._damping = mj.dof_damping[self._dofs]
         self._state = np.zeros((2, len(scalar)))
-        for link in range(-1, len(infos)):
-            pb.changeDynamics(
-                self.robot, link, linearDamping=0, angularDamping=0, maxJointVelocity=1e3 * GEAR, **self.on
-            )
+        for body in infos:
+            for link in range(-1, len(infos[body])):
+                pb.changeDynamics(
+                    body, link, linearDamping=0, angularDamping=0, maxJointVelocity=1e3 * GEAR, **self.on
+                )
         for body in self._scenery:
             pb.changeDynamics(body, -1, lateralFriction=1.0, **self.on)  # Bullet multiplies the two sides
         self._filter_contacts()
@@ -94,9 +97,7 @@ class World:
         dry = self._model.mj.dof_frictionloss[self._dofs]
         dry[self._listed] = friction
         # A velocity motor held at zero with a bounded force is dry friction, and replaces the default motor.
-        pb.setJointMotorControlArray(
-            self.robot, self._motors, pb.VELOCITY_CONTROL, forces=list(dry / self._gears), **self.on
-        )
+        self._set_motors(pb.VELOCITY_CONTROL, dry)
 
     def place(self, position: np.ndarray, velocity: np.ndarray) -> None:
         model = self._model
@@ -121,9 +122,7 @@ class World:
         stretch = self._state[0] - self._model.mj.qpos_spring[self._qpos]
         forces = -self._damping * self._state[1] - self._stiffness * stretch
         forces[self._listed[self._model.actuated]] += torque
-        pb.setJointMotorControlArray(
-            self.robot, self._motors, pb.TORQUE_CONTROL, forces=list(forces / self._gears), **self.on
-        )
+        self._set_motors(pb.TORQUE_CONTROL, forces)
         pb.stepSimulation(**self.on)
         self._state.T[:] = [state[:2] for state in pb.getJointStates(self.robot, self._joints, **self.on)]
         self._state[0] += self._zero
@@ -140,16 +139,24 @@ class World:
             qpos[:3] = centre - rotate(qpos[3:7], mj.body_ipos[1])
         return qpos
 
+    def _joint_infos(self, body: int) -> list[Any]:
+        return [pb.getJointInfo(body, joint, **self.on) for joint in range(pb.getNumJoints(body, **self.on))]
+
+    def _set_motors(self, mode: int, joint_forces: np.ndarray) -> None:
+        forces = joint_forces / self._gears
+        for body, is_its_own, motors in self._motors_by_body:
+            pb.setJointMotorControlArray(body, motors, mode, forces=forces[is_its_own].tolist(), **self.on)
+
     def _write_joints(self) -> None:
         for joint, motor, gear, position, velocity in zip(
             self._joints, self._motors, self._gears, self._state[0] - self._zero, self._state[1], strict=True
         ):
-            pb.resetJointState(self.robot, motor, 0, velocity * gear, **self.on)
+            pb.resetJointState(*motor, 0, velocity * gear, **self.on)
             pb.resetJointState(self.robot, joint, position, velocity, **self.on)
 
-    def _gear(self, joint: int, rotor: int) -> None:
+    def _gear(self, joint: int, rotor_body: int, rotor: int) -> None:
         unused = [(1, 0, 0), (0, 0, 0), (0, 0, 0)]  # an axis and two anchors
-        gear = pb.createConstraint(self.robot, joint, self.robot, rotor, pb.JOINT_GEAR, *unused, **self.on)
+        gear = pb.createConstraint(self.robot, joint, rotor_body, rotor, pb.JOINT_GEAR, *unused, **self.on)
         pb.changeConstraint(gear, gearRatio=-1 / GEAR, maxForce=1e9, **self.on)
         pb.setJointMotorControl2(self.robot, joint, pb.VELOCITY_CONTROL, force=0, **self.on)
 

@@ -14,6 +14,7 @@ GEOM, JOINT = mujoco.mjtGeom, mujoco.mjtJoint
 _IDENTITY = np.array([1.0, 0, 0, 0])
 _TINY = 1e-6  # kg and kg m^2; Bullet takes a massless link for a fixed one
 GEAR = 100.0  # so high that a rotor adds inertia to its own joint and next to none to the others
+MAX_LINKS = 120  # of one body: PyBullet's arrays hold 128 numbers, and its base takes 7
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Urdf:
 
     robot: str
     scenery: str | None  # the world body's shapes other than planes
+    rotors: str | None  # as a body of their own, where the robot has no room for them
     origins: np.ndarray  # (bodies, 3): each link's origin in its body's frame
 
 
@@ -35,6 +37,10 @@ def to_urdf(model: Model) -> Urdf:
     robot = Element("robot", name="robot")
     if not model.floating:
         _link(robot, "body0")
+    rotors_fit = link_count(mj) + np.count_nonzero(mj.dof_armature) <= MAX_LINKS
+    rotors = robot if rotors_fit else Element("robot", name="rotors")
+    if not rotors_fit:
+        _link(rotors, "rack")
     for index in range(1, mj.nbody):
         body = mj.body(index)
         parent = f"body{body.parentid[0]}"
@@ -50,11 +56,10 @@ def to_urdf(model: Model) -> Urdf:
             child = f"body{index}" if joint == joints[-1] else f"between{joint}"
             _moving_joint(robot, mj, joint, parent, child, position, quaternion)
             if armature := mj.dof_armature[mj.jnt_dofadr[joint]]:
-                rotor = _joint(
-                    robot, f"rotor{joint}", "continuous", parent, f"rotor{joint}", position, quaternion
-                )
+                name, mount = f"rotor{joint}", parent if rotors_fit else "rack"
+                rotor = _joint(rotors, name, "continuous", mount, name, position, quaternion)
                 SubElement(rotor, "axis", xyz=_numbers(mj.jnt_axis[joint]))
-                _link(robot, f"rotor{joint}", inertia=[armature / GEAR**2] * 3)
+                _link(rotors, name, inertia=[armature / GEAR**2] * 3)
             if joint != joints[-1]:
                 _link(robot, child)
             parent, position, quaternion = child, np.zeros(3), _IDENTITY
@@ -65,9 +70,22 @@ def to_urdf(model: Model) -> Urdf:
 
     scenery = Element("robot", name="scenery")
     has_shapes = _shapes(_link(scenery, "world"), mj, 0, np.zeros(3))
-    for tree in (robot, scenery):
-        indent(tree)  # Bullet breaks a line of over 8 kB wherever that falls
-    return Urdf(tostring(robot, "unicode"), tostring(scenery, "unicode") if has_shapes else None, origins)
+    return Urdf(
+        robot=_text(robot),
+        scenery=_text(scenery) if has_shapes else None,
+        rotors=None if rotors_fit else _text(rotors),
+        origins=origins,
+    )
+
+
+def link_count(mj: mujoco.MjModel) -> int:
+    """The links that PyBullet needs for the model, without rotors."""
+    return int(mj.body_jntnum[1:].clip(min=1).sum())
+
+
+def _text(tree: Element) -> str:
+    indent(tree)  # Bullet breaks a line of over 8 kB wherever that falls
+    return tostring(tree, "unicode")
 
 
 def colliding_geoms(mj: mujoco.MjModel, body: int) -> list[int]:
@@ -102,6 +120,11 @@ def _refuse_unsupported(model: Model) -> None:
     if found := [name for name, present in lacking.items() if present]:
         raise InputError(
             f"PyBullet cannot simulate the model's {', '.join(found)}. Remove them, or choose mujoco."
+        )
+    if link_count(mj) > MAX_LINKS:
+        raise InputError(
+            f"The model has {link_count(mj)} links, and PyBullet holds {MAX_LINKS}. "
+            "Merge those that are fixed to each other, or choose mujoco."
         )
 
 

@@ -135,7 +135,7 @@ def test_an_mjcf_keeps_its_gains_its_passive_joints_and_its_home_and_is_never_re
         "kd": 0.5,
     }
     assert (spec.actuated, spec.joints["y"].home) == (["y"], 0.25)
-    with pytest.raises(InputError, match="replace the original"):
+    with pytest.raises(InputError, match="which this command reads"):
         import_robot(tmp_path / "robot.xml", tmp_path / "robot.toml", overwrite=True)
 
 
