@@ -5,12 +5,12 @@ import os
 import signal
 import struct
 import threading
-from collections import deque
 from pathlib import Path
 
 import numpy as np
 import pytest
-from firmware_bench import Bench, arm_spec
+from firmware_bench import arm_spec
+from real_robot import plugged_in
 from small import changed, wait_until
 from toy_bundle import toy_bundle
 
@@ -20,23 +20,17 @@ from deploy.preflight import DELAY
 from deploy.recording import read_recording
 from deploy.session import run_on_port
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.codec import FrameReader, Kind
+from firmware_bridge.codec import Kind
 from firmware_bridge.errors import CheckFailed, InputError, RigFault
 from firmware_bridge.messages import Mode
 
-DRIVEN = [0, 2, 3]
 START = {"a": 0.5, "passive": 0.0, "b": 0.0, "c": -0.25}
 
 
 class Daily:
-    """A robot that says it is real, and whose joints give way to their torque."""
-
     def __init__(self, bench, path):
         self.bench, self.path, self.notices = bench, path, []
-        bench.move = self.give_way
-
-    def give_way(self, torque):
-        self.bench.sensors["joint_pos"][DRIVEN] += 0.02 * torque
+        self.heard, self.delay_by = bench.frames, bench.delay_by
 
     def __call__(self, bundle=None, **options):
         options = {"calibration": Calibration(robot="arm"), "record": self.path, "overwrite": True} | options
@@ -44,40 +38,15 @@ class Daily:
         bundle = bundle or toy_bundle(self.bench.spec)
         return run_on_port(bundle, "bench", engine="cpu", notify=self.notices.append, **options)
 
-    def heard(self, kind):
-        return [frame for frame in FrameReader().feed(bytes(self.bench.heard)) if frame.kind == kind]
-
     @property
     def targets(self):
         return np.array([struct.unpack_from("<f", frame.payload)[0] for frame in self.heard(Kind.COMMAND)])
 
-    def delay_by(self, seconds):
-        in_flight = deque([b""] * round(seconds / 0.005))
-        wait, firmware = self.bench.wait, self.bench.firmware
-
-        def hold_back(received):
-            in_flight[-1] += received
-            return b""
-
-        def wait_and_deliver(*_):
-            firmware.receive(in_flight.popleft())
-            in_flight.append(b"")
-            wait()
-
-        self.bench.tamper_with_host, self.bench.wait = hold_back, wait_and_deliver
-
 
 @pytest.fixture
 def daily(tmp_path, monkeypatch):
-    with Bench(arm_spec(uncertainty={"delay": (0.0, 0.01)})) as bench:
-        bench.now_us += 20_000_000  # long since booted
-        bench.wait()
-        close, bench.port.close = bench.port.close, lambda: None
-        monkeypatch.setattr("deploy.session.Port", lambda *_: bench.port)
-        monkeypatch.setattr("deploy.session.WallClock", lambda: bench)
-        monkeypatch.setattr("deploy.realtime.PRIORITY", 100)  # refused, as a loop that never sleeps must be
+    with plugged_in(arm_spec(uncertainty={"delay": (0.0, 0.01)}), monkeypatch) as bench:
         yield Daily(bench, tmp_path / "run.mcap")
-        bench.port.close = close
 
 
 def at_step(monkeypatch, step, act):
