@@ -18,7 +18,7 @@ from deploy.robot import Robot
 from deploy.safety import SafetyLayer
 from deploy.session import RunSummary, connect, run_episodes
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.errors import InputError, RigFault, unknown
+from firmware_bridge.errors import InputError, RigFault, WriteFailed, unknown
 from firmware_bridge.messages import Floats
 from firmware_bridge.outputs import OutputFile, kinds
 from firmware_bridge.spec import Joint, RobotSpec
@@ -178,5 +178,5 @@ def excite(
             "Lower --amplitude, or check the calibration."
         )
     if summary.recording_error:
-        raise InputError(summary.recording_error)
+        raise WriteFailed(summary.recording_error)
     return summary

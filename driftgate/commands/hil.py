@@ -172,6 +172,7 @@ def suite(
     approve: Annotated[
         bool, Option("--approve", help="Keep these recordings as the cases' baselines.")
     ] = False,
+    unattended: Unattended = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -185,7 +186,14 @@ def suite(
         from hil.suite.runner import SUMMARY, run_suite
 
         result = run_suite(
-            file, out, bundle=bundle, jobs=jobs, approve=approve, overwrite=overwrite, say=terminal.say
+            file,
+            out,
+            bundle=bundle,
+            jobs=jobs,
+            approve=approve,
+            unattended=unattended,
+            overwrite=overwrite,
+            say=terminal.say,
         )
         rows = [(each.status, each.name, " ".join(each.problems) or each.verdict) for each in result.cases]
         cases = [each.model_dump(exclude={"fingerprint"}) for each in result.cases]

@@ -8,7 +8,7 @@ from deploy.bundle import Bundle
 from deploy.placing import Placing
 from deploy.session import RunSummary, run_on_port
 from firmware_bridge.calibration import Calibration
-from firmware_bridge.errors import InputError, RigFault, unknown
+from firmware_bridge.errors import InputError, RigFault, WriteFailed, unknown
 from firmware_bridge.port import DEFAULT_BAUD
 from hil.faults.catalogue import Fault
 from hil.rig.record import record_on_rig
@@ -63,7 +63,7 @@ class Station:
         overwrite: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """Record the script's first `episodes` to `path`. Raises InputError if the recording is cut short.
+        """Record the script's first `episodes` to `path`. Raises WriteFailed if the recording is cut short.
 
         `notify` hears of each episode's end on a simulated rig.
         """
@@ -88,7 +88,7 @@ class Station:
                 notify=notify,
             )
         if summary.recording_error:
-            raise InputError(summary.recording_error)
+            raise WriteFailed(summary.recording_error)
 
     def _record_on_port(
         self,

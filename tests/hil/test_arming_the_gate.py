@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from real_robot import PORT, plugged_in
@@ -121,12 +122,11 @@ def test_adapt_needs_unattended_and_a_refusal_leaves_nothing_in_the_way(robot, c
     assert late.code == 1 and "from about 50 ms" in late.err and not robot.was_touched
 
 
-def test_adapt_measures_how_often_its_policy_falls(robot, tmp_path):
-    """Any push takes this cart past its speed limit."""
-    settings = [*QUICK, "settings.episode=0.6", "robot.joints.cart.velocity_limit=0.08"]
-    train(load_task("cartpole", settings), Path("run"))
-    with pytest.raises(CheckFailed, match="fell or passed a limit"):
-        adapt(Path("run"), station(unattended=True), Path("out"), minutes=0.15)
+def test_adapt_refuses_a_policy_that_often_falls(robot, run, monkeypatch):
+    monkeypatch.setattr("hil.adapt.episodes.simulated_trial", lambda *_: SimpleNamespace(terminated_rate=0.6))
+    with pytest.raises(CheckFailed, match="fell or passed a limit in 60%"):
+        adapt(run, station(unattended=True), Path("out"), minutes=0.15)
+    assert not robot.was_touched
 
 
 def test_adapt_replaces_neither_its_input_nor_an_earlier_run_when_it_fails(robot, run):
