@@ -28,10 +28,10 @@ Notify = Callable[[str], None]
 REFUSAL = "Refusing to arm."
 SAME_ROBOT = "the device is the bundle's robot"
 CALIBRATED = "the calibration is loaded"
-FALLS = "the policy seldom falls in simulation"
+FALLS = "the policy in simulation"
 LAST_RUN = "the run before this one ended well"
-GUARDS = "the robot has every guard"
-ZEROS = "the board has not just restarted"
+GUARDS = "the robot's guards"
+ZEROS = "the encoders' zeros"
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _require_calibration(spec: RobotSpec, calibration: Calibration | None) -> No
 def _require_person(permission: Permission, action: str) -> None:
     if not (at_a_terminal() or permission.unattended):
         raise InputError(
-            f"There is no terminal, so nobody can be asked before we {action}. Run this in a terminal. If it "
+            f"There is no terminal, so nobody can allow this to {action}. Run it in a terminal. If it "
             "is safe with nobody there, pass --unattended (`unattended = true` in a suite, `unattended=True` "
             "in Python)."
         )
@@ -215,7 +215,7 @@ def _judge_stop(reason: str) -> Check:
 
 def _judge_boot(robot: SerialRobot) -> Check:
     if not robot.link.boot_notice:
-        return holds(ZEROS, True, "so opening the port did not reset it")
+        return holds(ZEROS, True, "the board has not just restarted")
     readings = zip(robot.spec.joints, robot.read().sensors["joint_pos"], strict=True)
     pose = ", ".join(f"{name} = {position:.3f}" for name, position in readings)
     return skipped(ZEROS, f"{robot.link.boot_notice} The joints read {pose}")
@@ -226,5 +226,5 @@ def _judge_guards(link: Link) -> Check:
     if link.device.safe_state == "limp":
         lacking.append("torque after a stop, so what its motors hold up will fall (`safe_state`)")
     if not lacking:
-        return holds(GUARDS, True, "of the board and of the robot file")
+        return holds(GUARDS, True, "it has all of the board's and the robot file's")
     return skipped(GUARDS, "it has no " + "; no ".join(lacking))

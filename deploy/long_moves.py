@@ -10,7 +10,7 @@ from firmware_bridge.spec import Joint, RobotSpec
 LONG_MOVE = 0.5  # rad or m; less on a joint with a short range
 LONG_SHARE = 0.25  # of the joint's range
 SAME_POSE = 0.1  # rad or m from a pose whose move was allowed; less on a joint with a short range
-SHORT_MOVE = "the move to the start is short"
+MOVE = "the move to the start"
 
 
 class LongMoves:
@@ -38,14 +38,14 @@ class LongMoves:
         """Fails on a long move that nobody is there to allow."""
         moves = self._describe(state)
         if not moves:
-            return holds(SHORT_MOVE, True, "no joint is far from it")
+            return holds(MOVE, True, "no joint is far from it")
         if attended:
-            return skipped(SHORT_MOVE, "it is long, so you will be asked")
+            return skipped(MOVE, "it is long, so you will be asked")
         if self._just_booted:
             fix = "The board has just restarted, so its encoders may have lost their zero. Run in a terminal"
         else:
             fix = "Put the robot nearer, or run in a terminal. If the zeros are sure, --max-move allows it"
-        return holds(SHORT_MOVE, False, f"{moves}. {fix}")
+        return holds(MOVE, False, f"{moves}. {fix}")
 
     def ask(self, read_robot: Callable[[], State], notify: Callable[[str], None]) -> bool:
         """Wait for a yes, unless the move is short or was allowed before. Returns whether it asked."""
