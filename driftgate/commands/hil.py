@@ -183,7 +183,8 @@ def suite(
     with command(
         as_json, "Interrupted. The same command, without --overwrite, carries on from here."
     ) as terminal:
-        from hil.suite.runner import SUMMARY, run_suite
+        from hil.suite.outputs import SUMMARY
+        from hil.suite.runner import run_suite
 
         result = run_suite(
             file,
@@ -196,7 +197,7 @@ def suite(
             say=terminal.say,
         )
         rows = [(each.status, each.name, " ".join(each.problems) or each.verdict) for each in result.cases]
-        cases = [each.model_dump(exclude={"fingerprint"}) for each in result.cases]
+        cases = [each.model_dump(exclude={"fingerprint", "files"}) for each in result.cases]
         lines = [*table(rows), f"{result.verdict}: see {out / SUMMARY}"]
         terminal.finish({"verdict": result.verdict, "cases": cases}, lines, result.exit_code)
 
