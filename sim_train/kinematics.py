@@ -30,8 +30,8 @@ class Kinematics:
                 raise InputError(f"{robot.name}: " + unknown("site", site, names))
         columns = {mj.joint(name).id: column for column, name in enumerate(robot.joints)}
         # The observer's own joints are undone afterwards, from the first to the last.
-        undone = [(joint, -1) for joint in reversed(_joints_above(mj, seen_from))] if seen_from else []
-        chains = [[(joint, 1) for joint in _joints_above(mj, site)] + undone for site in sites]
+        undone = [(joint, -1) for joint in reversed(joints_above(mj, seen_from))] if seen_from else []
+        chains = [[(joint, 1) for joint in joints_above(mj, site)] + undone for site in sites]
         chains = [[(joint, sign) for joint, sign in chain if joint in columns] for chain in chains]
         rounds, width = max(map(len, chains)), 3 * len(sites)
         pick, slide = np.zeros((2, rounds, len(columns), width))
@@ -89,7 +89,8 @@ def reference_pose(mjcf: str) -> tuple[mujoco.MjModel, mujoco.MjData]:
     return mj, data
 
 
-def _joints_above(mj: mujoco.MjModel, site: str) -> list[int]:
+def joints_above(mj: mujoco.MjModel, site: str) -> list[int]:
+    """The joints that move a site, from the nearest to the one at the root."""
     joints: list[int] = []
     body = int(mj.site(site).bodyid[0])
     while body:

@@ -1,4 +1,4 @@
-"""Warnings about a task that would train, but not on what its author meant."""
+"""Refusals and warnings for a task that would train, but not on what its author meant."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,6 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from deploy.contract import Metric
+from firmware_bridge.errors import InputError
 from sim_train.agent import Agent
 from sim_train.env import Env
 from sim_train.evaluate import Evaluation, evaluate
@@ -13,6 +15,7 @@ from sim_train.graph import Signals
 from sim_train.plant import Plant
 from sim_train.starts import RandomStarts
 from sim_train.subject import Subject
+from sim_train.tasks.task import MAX_IDLE_SUCCESS
 from sim_train.threads import torch_threads
 
 _ROBOTS_EACH, _STEPS, _HELD_FOR = 6, 60, 10
@@ -66,8 +69,33 @@ def idle_results(agent: Agent, seed: int) -> Evaluation:
     return evaluate(replace(Subject.of_agent(agent), policy=idle), _IDLE_EPISODES, seed)
 
 
+def refuse_idle_success(agent: Agent, idle: Evaluation) -> None:
+    """Raises InputError for a task whose success a motionless robot reaches. `idle` is from `idle_results`.
+
+    Success picks the best checkpoint and is what the gate checks, so such a task would pass any policy.
+    """
+    agent.setup.build_task().check_success()
+    if idle.success_rate <= MAX_IDLE_SUCCESS:
+        return
+    results = [
+        f"{name} is {idle.metrics[name]:.3g} {metric.unit} against {_bounds(metric)}"
+        for name, metric in Subject.of_agent(agent).scoring.metrics.items()
+        if _bounds(metric)
+    ]
+    raise InputError(
+        f"In the task {agent.setup.name}, a robot that does nothing succeeds in {idle.success_rate:.0%} "
+        f"of the episodes: {'; '.join(results) or 'it never fails, and no result has a bound'}. "
+        "Bound a result more tightly, lengthen the episode, or make the goals, starts or pushes harder."
+    )
+
+
+def _bounds(metric: Metric) -> str:
+    bounds = {"at least": metric.at_least, "at most": metric.at_most}
+    return " and ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
+
+
 def reward_warnings(idle: Evaluation, trained: Evaluation | None = None) -> Iterator[str]:
-    if idle.success_rate > 0.5:
+    if idle.success_rate > MAX_IDLE_SUCCESS:
         return
     if trained is None and idle.mean_return < 0:
         term = min(idle.reward_terms, key=lambda name: idle.reward_terms[name])

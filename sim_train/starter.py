@@ -9,18 +9,28 @@ import torch
 from scipy import ndimage
 
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.files import refuse_existing, write_atomically
-from firmware_bridge.toml_text import assignments, comment
+from firmware_bridge.outputs import OutputFile, kinds
+from firmware_bridge.toml_text import assignments, comment, rounded
 from sim_train.agent import Agent
-from sim_train.robot_file import Robot, load_robot
+from sim_train.preflight import idle_results, refuse_idle_success
+from sim_train.robot_file import load_robot
+from sim_train.scaling import Scaled, scale_balance, scale_reach, scale_velocity
 from sim_train.spec_file import BUILT_IN
 from sim_train.task_file import TASK_FORMAT, TaskFile, setup_of
+from sim_train.tasks import Task
 
-# What each is for, and its settings that most users change.
+_WIDTH = "at which the reward falls to 1/e"
+# What each is for, and the settings that its file shows: all that are scaled, and those that users change.
 KINDS = {
     "balance": (
         "Stay upright on wheels, with pushes.",
-        {"episode": "s", "push": "m/s, the largest", "fall_angle": "rad"},
+        {
+            "episode": "s",
+            "push": "m/s, the largest",
+            "fall_angle": "rad",
+            "wheel_speed_width": f"rad/s {_WIDTH}",
+            "spin_width": "rad/s of the body, likewise",
+        },
     ),
     "reach": (
         "Bring the tool to a random target, and hold it there.",
@@ -28,6 +38,7 @@ KINDS = {
             "centre": "m, of the targets: this is the largest box that the tool reaches all of",
             "spread": "m, to each side",
             "tolerance": "m",
+            "distance_width": "m, over which the reward for being near fades",
             "hold": "s",
             "episode": "s",
         },
@@ -38,9 +49,14 @@ KINDS = {
             "forward": "m/s, the largest command",
             "sideways": "m/s",
             "turning": "rad/s",
+            "max_speed_error": "m/s, the mean over a successful episode",
+            "max_turn_error": "rad/s",
+            "speed_width": f"m/s of error {_WIDTH}",
+            "turn_width": "rad/s, likewise",
             "gait": "Hz",
             "step_height": "m",
             "push": "m/s, the largest",
+            "timestep": "s, of the physics",
         },
     ),
 }
@@ -49,39 +65,57 @@ _SWING, _CLEAR_OF_STOPS = 1.2, 0.05  # rad from home, and a share of the range
 
 
 def new_task(kind: str, robot: str | Path, out: Path, *, overwrite: bool = False) -> None:
+    """Writes the task file `out`, of one of `KINDS`, with its settings scaled to `robot`.
+
+    Raises InputError if the robot lacks what the task needs, or would succeed in it by doing nothing.
+    """
     if kind not in KINDS:
         raise InputError(unknown("task", kind, KINDS))
     opened = load_robot(robot)
-    if out.resolve() in map(Path.resolve, opened.files):
-        raise InputError(f"Writing {out} would replace the robot. Choose another --out.")
+    output = OutputFile(out, kinds.TASK, overwrite, opened.files)
+    output.check()
     built_in = opened.files[0].parent == BUILT_IN
     reference = (
         opened.files[0].stem if built_in else os.path.relpath(opened.files[0].resolve(), out.resolve().parent)
     )
-    file = TaskFile(robot=reference, task=kind)
-    setup = setup_of(file, opened, out)
-    task = setup.build_task()
-    if kind == "reach":
-        setup = setup_of(file.model_copy(update={"settings": _reachable_box(opened, task)}), opened, out)
-    Agent(setup)  # which tries every term
-    refuse_existing(out, overwrite)
+    task = setup_of(TaskFile(robot=reference, task=kind), opened, out).build_task()
+    scaled = _scaled(kind, task)
+    weights = {
+        name: rounded(reward.weight * scaled.weight_factors.get(name, 1), 2)
+        for name, reward in task.rewards().items()
+    }
+    setup = setup_of(
+        TaskFile(robot=reference, task=kind, settings=scaled.settings, weights=weights), opened, out
+    )
+    agent = Agent(setup)  # which tries every term
+    refuse_idle_success(agent, idle_results(agent, seed=0))
 
     purpose, units = KINDS[kind]
     settings = zip(assignments({name: setup.settings[name] for name in units}), units.values(), strict=True)
-    weights = {name: each.weight for name, each in task.rewards().items()}
     lines = [
         *comment(f"{purpose} Try it with: driftgate demo --task {out.name}"),
         *assignments({"format": TASK_FORMAT, "robot": reference, "task": kind}),
-        *("", "[settings]", *(f"{line}    # {unit}" for line, unit in settings)),
+        *("", f"[settings]    # scaled to the size of {opened.spec.name}"),
+        *(f"{line}    # {unit}" for line, unit in settings),
         *("", "[weights]", *assignments(weights)),
         *("", "[train]", f"steps = {setup.train.steps:_}", ""),
     ]
-    write_atomically(out, "\n".join(lines).encode())
+    output.write("\n".join(lines).encode())
 
 
-def _reachable_box(robot: Robot, task: Any) -> dict[str, list[float]]:
-    """Grown from the deepest point of the tool's workspace, above the height of the base."""
-    spans = []
+def _scaled(kind: str, task: Task[Any]) -> Scaled:
+    if kind == "velocity":
+        return scale_velocity(task.robot)
+    if kind == "balance":
+        return scale_balance(task.robot)
+    points = _workspace(task)
+    scaled = scale_reach(float(np.ptp(points, axis=0).max()))
+    return Scaled(scaled.settings | _reachable_box(points), scaled.weight_factors)
+
+
+def _workspace(task: Task[Any]) -> np.ndarray:
+    """Where the tool is, in random poses about home."""
+    robot, spans = task.robot, []
     for name, joint in robot.spec.joints.items():
         low, high = joint.range or (joint.home - 2 * _SWING, joint.home + 2 * _SWING)
         clear, swing = _CLEAR_OF_STOPS * (high - low), _SWING * (name in robot.spec.actuators)
@@ -89,6 +123,16 @@ def _reachable_box(robot: Robot, task: Any) -> dict[str, list[float]]:
     least, most = np.transpose(spans)
     poses = np.random.default_rng(0).uniform(least, most, (_POSES, len(spans)))
     points = task.tool().position(torch.tensor(poses).float())[:, 0].numpy()
+    if np.ptp(points, axis=0).max() < 1e-3:
+        raise InputError(
+            f"No motor of {robot.spec.name} moves its tool, {robot.spec.tool!r}. "
+            "Put that site at the end of the arm, in the robot's model."
+        )
+    return points
+
+
+def _reachable_box(points: np.ndarray) -> dict[str, list[float]]:
+    """Grown from the deepest point of the tool's workspace, above the height of the base."""
     above = points[points[:, 2] > 0.02]
     points = above if len(above) > len(points) / 4 else points
     corner, cell = points.min(0), max(float(np.ptp(points, axis=0).max()) / _CELLS, 1e-4)

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import model_validator
+
 from firmware_bridge.errors import DriftgateError, InputError, unknown
 from firmware_bridge.plausible import check_numbers
 from firmware_bridge.schema import Schema, check_format, load_toml, parse, read_text, toml_value
@@ -47,6 +49,17 @@ class Setup(Schema):
     settings: dict[str, Any]
     weights: dict[str, float]
     train: TrainSettings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_newer_settings(cls, values: Any) -> Any:
+        """A run that is older than one of its class's settings was trained with that setting's default."""
+        if not (isinstance(values, dict) and isinstance(values.get("settings"), dict)):
+            return values
+        if str(values.get("task")) not in CLASSES:
+            return values
+        defaults = _task_class(values["task"], Path()).Settings().model_dump(mode="json")
+        return values | {"settings": defaults | values["settings"]}
 
     def build_task(self) -> Task[Any]:
         """The user's Python runs only while their own task file still names it."""

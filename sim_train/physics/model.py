@@ -97,12 +97,20 @@ def free_inertias(mj: mujoco.MjModel, qpos: np.ndarray) -> np.ndarray:
     return 1 / inverse.diagonal()
 
 
-def standing_height(robot: RobotSpec, mjcf: str) -> float:
-    """Of a floating base in the home pose, with its lowest point on the floor."""
+def standing_pose(robot: RobotSpec, mjcf: str) -> tuple[mujoco.MjModel, mujoco.MjData]:
+    """A floating robot's model, and its kinematics in the home pose with its lowest point on the floor."""
     model = Model(Scene(robot=robot, mjcf=mjcf))
     if not model.floating:
         raise InputError(f"This task needs a floating base. Add <freejoint/> to {robot.name}'s first body.")
-    return float(model.home[2]) - START_CLEARANCE
+    sites = [model.mj.site(index).name for index in range(model.mj.nsite)]
+    for foot in robot.feet:
+        if foot not in sites:
+            raise InputError(f"{robot.name}: feet: " + unknown("site", foot, sites))
+    data = mujoco.MjData(model.mj)
+    data.qpos = model.home
+    data.qpos[2] -= START_CLEARANCE
+    mujoco.mj_kinematics(model.mj, data)
+    return model.mj, data
 
 
 def floor_pairs(mj: mujoco.MjModel) -> list[tuple[int, int]]:

@@ -24,6 +24,7 @@ class ArmSettings(TaskSettings):
     spread: tuple[NonNegative, NonNegative, NonNegative] = (0.08, 0.12, 0.05)
     surface: float = 0.007  # m, the tool's height by the encoders while it presses on the table
     tolerance: Positive = 0.01  # m
+    distance_width: Positive = 0.1  # m, over which the reward for being near fades
     hold: Positive = 2.0  # s on the target without a break
     force: Positive = 10.0  # N
     force_tolerance: Positive = 2.0  # N
@@ -52,7 +53,7 @@ class Arm(Task[ArmSettings]):
     def __init__(self, robot: Robot, settings: ArmSettings) -> None:
         super().__init__(robot, settings)
         spec = robot.spec
-        self._tool = self.tool()
+        self._tool, self._width = self.tool(), settings.distance_width
         self._presses = self.may_press and any(sensor.kind == "force" for sensor in spec.sensors.values())
         self._sensor = self.sensor("force") if self._presses else ""
 
@@ -80,7 +81,7 @@ class Arm(Task[ArmSettings]):
             "joint_vel": Observed(lambda step: step["joint_vel"]),
             "last_action": Observed(lambda step: step.action),
             "target": Observed(lambda step: step.goal),
-            "offset": Observed(lambda step: (step.once(self.offset) / 0.04).tanh()),  # finest near the target
+            "offset": Observed(self.fine_offset),
         }
         if self._presses:
             terms["force"] = Observed(lambda step: self.force(step).clamp(max=2 * self.settings.force))
@@ -88,8 +89,8 @@ class Arm(Task[ArmSettings]):
 
     def rewards(self) -> dict[str, Reward]:
         terms = {
-            "near": Reward(1.0, lambda step: 1 - (step.once(self.distance) / 0.1).tanh()),
-            "on_target": Reward(1.0, lambda step: 1 - (step.once(self.distance) / 0.02).tanh()),
+            "near": Reward(1.0, self.nearness),
+            "on_target": Reward(1.0, lambda step: 1 - (step.once(self.distance) / (self._width / 5)).tanh()),
             "speed": Reward(-0.02, lambda step: step["joint_vel"].square().sum(1)),
             "roughness": Reward(-0.1, Step.roughness),
         }
@@ -118,6 +119,13 @@ class Arm(Task[ArmSettings]):
     def offset(self, step: Step) -> Tensor:
         return step.goal - self._tool.position(step["joint_pos"]).flatten(1)
 
+    def fine_offset(self, step: Step) -> Tensor:
+        """Finest near the target."""
+        return (step.once(self.offset) / (0.4 * self._width)).tanh()
+
+    def nearness(self, step: Step) -> Tensor:
+        return 1 - (step.once(self.distance) / self._width).tanh()
+
     def distance(self, step: Step) -> Tensor:
         return step.once(self.offset).norm(dim=1)
 
@@ -133,7 +141,7 @@ class Arm(Task[ArmSettings]):
         It fades away from the target, or the arm would learn to press wherever it first touches.
         """
         match = 1 - (step.measured(self._sensor).norm(dim=1) / self.settings.force - 1).abs()
-        return match * (1 - (step.once(self.distance) / 0.1).tanh())
+        return match * self.nearness(step)
 
     def overload(self, step: Step) -> Tensor:
         """Rises from 0 at two thirds of the force allowed, to 2 at all of it."""

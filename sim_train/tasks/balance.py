@@ -7,7 +7,8 @@ from torch import Tensor
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.schema import NonNegative, Positive
-from sim_train.physics.model import standing_height
+from firmware_bridge.spec import RobotSpec
+from sim_train.physics.model import standing_pose
 from sim_train.robot_file import Robot
 from sim_train.rotations import gravity_direction
 from sim_train.tasks import (
@@ -25,13 +26,25 @@ from sim_train.tasks import (
     TaskSettings,
     Term,
 )
+from sim_train.tasks.task import closeness
 
 
 class BalanceSettings(TaskSettings):
     fall_angle: Positive = 0.7  # rad; ends the episode
     push: NonNegative = 0.3  # m/s
+    wheel_speed_width: Positive = 10.0  # rad/s, at which the reward for keeping still falls to 1/e
+    spin_width: Positive = 1.0  # rad/s of the body, likewise
     history: History = 2
     action_scale: Positive = 0.1  # the legs only have to stay straight
+
+
+def wheels_of(spec: RobotSpec) -> list[str]:
+    """The joints with a torque motor and no range."""
+    return [
+        name
+        for name in spec.actuated
+        if spec.actuators[name].mode == "torque" and not spec.joints[name].range
+    ]
 
 
 class Balance(Task[BalanceSettings]):
@@ -52,9 +65,10 @@ class Balance(Task[BalanceSettings]):
     def __init__(self, robot: Robot, settings: BalanceSettings) -> None:
         super().__init__(robot, settings)
         spec = robot.spec
-        self._height = standing_height(spec, robot.mjcf)
+        _, standing = standing_pose(spec, robot.mjcf)
         self._orientation, self._gyro = self.sensor("orientation"), self.sensor("gyro")
-        is_wheel = torch.tensor([self._is_wheel(name) for name in spec.joints])
+        self._height = float(standing.site(spec.sensors[self._gyro].site).xpos[2])
+        is_wheel = torch.tensor([name in wheels_of(spec) for name in spec.joints])
         if not is_wheel.any():
             raise InputError(
                 f"{spec.name} needs wheels, which are joints with no range and a torque motor. "
@@ -66,7 +80,7 @@ class Balance(Task[BalanceSettings]):
     def scene(self) -> Scene:
         spec, settings = self.robot.spec, self.settings
         imu = spec.sensors[self._gyro].site
-        any_angle = {name: (-math.pi, math.pi) for name in spec.joints if self._is_wheel(name)}
+        any_angle = dict.fromkeys(wheels_of(spec), (-math.pi, math.pi))
         return Scene(
             robot=spec,
             mjcf=self.robot.mjcf,
@@ -87,10 +101,11 @@ class Balance(Task[BalanceSettings]):
         return terms | ({"leg_pos": Observed(self.bend)} if self._legs.numel() else {})
 
     def rewards(self) -> dict[str, Reward]:
+        wheel, spin = self.settings.wheel_speed_width, self.settings.spin_width
         return {
             "upright": Reward(1.0, lambda step: torch.exp(-step.once(self.tilt).square() / 0.1)),
-            "still": Reward(0.5, lambda step: torch.exp(-step.once(self.wheel_speed).square() / 100)),
-            "calm": Reward(0.3, lambda step: torch.exp(-step[self._gyro].square().sum(1))),
+            "still": Reward(0.5, lambda step: closeness(step.once(self.wheel_speed), wheel)),
+            "calm": Reward(0.3, lambda step: torch.exp(-step[self._gyro].square().sum(1) / spin**2)),
             "effort": Reward(-0.02, lambda step: step.action.square().sum(1)),
             "roughness": Reward(-0.05, Step.roughness),
         }
@@ -118,7 +133,3 @@ class Balance(Task[BalanceSettings]):
 
     def wheel_speed(self, step: Step) -> Tensor:
         return (step["joint_vel"].abs() * self._wheels).amax(1)
-
-    def _is_wheel(self, name: str) -> bool:
-        motor = self.robot.spec.actuators.get(name)
-        return motor is not None and motor.mode == "torque" and not self.robot.spec.joints[name].range

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.schema import NonNegative, Positive
-from sim_train.kinematics import Kinematics
-from sim_train.physics.model import standing_height
+from sim_train.physics.model import standing_pose
 from sim_train.robot_file import Robot
 from sim_train.rotations import gravity_direction
 from sim_train.tasks import (
@@ -24,6 +23,7 @@ from sim_train.tasks import (
     TaskSettings,
     Term,
 )
+from sim_train.tasks.task import MAX_IDLE_SUCCESS, closeness
 
 
 class QuadrupedSettings(TaskSettings):
@@ -32,6 +32,8 @@ class QuadrupedSettings(TaskSettings):
     turning: NonNegative = 1.0  # rad/s
     max_speed_error: Positive = 0.2  # m/s, the mean over a successful episode
     max_turn_error: Positive = 0.3  # rad/s
+    speed_width: Positive = 0.5  # m/s of error, at which its reward falls to 1/e
+    turn_width: Positive = 0.5  # rad/s, likewise
     gait: Positive = 2.5  # Hz
     step_height: Positive = 0.06  # m
     push: NonNegative = 0.5  # m/s
@@ -69,12 +71,29 @@ class Quadruped(Task[QuadrupedSettings]):
         self._orientation, self._gyro = self.sensor("orientation"), self.sensor("gyro")
         measured = (name for name, each in spec.sensors.items() if each.kind == "velocity")
         self._velocity = next(measured, None) or next(iter(spec.estimators), "base_velocity")
-        feet = Kinematics(spec, robot.mjcf, spec.feet).position(self.home[None])[0]
-        self._height = standing_height(spec, robot.mjcf)
-        self._foot_rest = self._height + feet[:, 2]
+        _, standing = standing_pose(spec, robot.mjcf)
+        imu = standing.site(spec.sensors[self._gyro].site)
+        feet = torch.tensor([standing.site(foot).xpos.tolist() for foot in spec.feet])
+        self._height, self._foot_rest = float(imu.xpos[2]), feet[:, 2].clone()
         # Diagonal feet swing together, and a biped's in turn.
-        front, left = (feet[:, :2] >= feet[:, :2].mean(0) - 1e-3).T
-        self._foot_phase = (front ^ left) / 2
+        from_centre = (feet - feet.mean(0)) @ torch.tensor(imu.xmat.reshape(3, 3).tolist())
+        front, left = (from_centre[:, :2] >= -1e-3).T
+        self._foot_phase = (~left if len(feet) == 2 else front ^ left) / 2
+
+    def check_success(self) -> None:
+        settings = self.settings
+        limits = (settings.forward, settings.sideways, settings.turning)
+        commands = torch.cartesian_prod(*(torch.linspace(0, limit, 32) for limit in limits))
+        slow = commands[:, :2].norm(dim=1) <= settings.max_speed_error
+        share = float((slow & (commands[:, 2] <= settings.max_turn_error)).float().mean())
+        speed_is_free = bool(slow.all()) and bool(settings.forward or settings.sideways)
+        if any(limits) and (speed_is_free or share > MAX_IDLE_SUCCESS):
+            raise InputError(
+                f"A robot that stands still meets max_speed_error = {settings.max_speed_error:g} m/s for "
+                f"{float(slow.float().mean()):.0%} of the commands, and succeeds in {share:.0%}. "
+                "Under [settings], lower max_speed_error and max_turn_error to a third of forward and "
+                "turning, or less. `driftgate new task velocity` scales them all to the robot."
+            )
 
     def scene(self) -> Scene:
         spec, settings = self.robot.spec, self.settings
@@ -109,10 +128,11 @@ class Quadruped(Task[QuadrupedSettings]):
         }
 
     def rewards(self) -> dict[str, Reward]:
+        speed, turn = self.settings.speed_width, self.settings.turn_width
         return {
-            "speed": Reward(2.0, lambda step: torch.exp(-step.once(self.speed_error).square() / 0.25)),
-            "exact_speed": Reward(0.5, lambda step: torch.exp(-step.once(self.speed_error).square() / 0.04)),
-            "turn": Reward(0.75, lambda step: torch.exp(-step.once(self.turn_error).square() / 0.25)),
+            "speed": Reward(2.0, lambda step: closeness(step.once(self.speed_error), speed)),
+            "exact_speed": Reward(0.5, lambda step: closeness(step.once(self.speed_error), 0.4 * speed)),
+            "turn": Reward(0.75, lambda step: closeness(step.once(self.turn_error), turn)),
             "gait": Reward(1.0, self.gait),
             "bounce": Reward(-0.5, lambda step: step[self._velocity][:, 2].square()),
             "wobble": Reward(-0.03, lambda step: step[self._gyro][:, :2].square().sum(1)),

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from deploy.contract import Metric
 from firmware_bridge.errors import InputError
@@ -17,6 +18,12 @@ from sim_train.scene import Scene, Start
 from sim_train.tasks.step import Term
 
 History = Annotated[int, Field(ge=1, le=100)]
+MAX_IDLE_SUCCESS = 0.5  # the share of episodes that a motionless robot may succeed in
+
+
+def closeness(error: Tensor, width: float) -> Tensor:
+    """A reward of 1 for no error, which falls to 1/e at `width`."""
+    return torch.exp(-error.square() / width**2)
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,9 @@ class Task(ABC, Generic[SettingsT]):
     def failures(self) -> dict[str, Term]:
         """Conditions that end an episode, beyond the robot's own limits."""
         return {}
+
+    def check_success(self) -> None:
+        """Raises InputError if the settings alone show that success asks for no skill. Training calls it."""
 
     def near_home(self, reach: float) -> Start:
         joints = self.robot.spec.joints
