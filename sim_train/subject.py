@@ -61,7 +61,7 @@ class Subject:
         for name in goals:
             if name not in self.scene.goals:
                 raise InputError(unknown("goal", name, self.scene.goals))
-        ranges = self.scene.goals | {name: (value, value) for name, value in goals.items()}
+        ranges = self.scene.goals | {name: (float(value),) * 2 for name, value in goals.items()}
         return replace(self, scene=self.scene.model_copy(update={"goals": ranges}))
 
     def monitoring(self) -> tuple[Graph, MonitorContract]:

@@ -24,7 +24,7 @@ from deploy.parity import Check, failures, skipped
 from deploy.reference import SAMPLE_SETS, samples
 from deploy.verify import verify
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.files import refuse_existing
+from firmware_bridge.outputs import OutputFile, kinds
 from sim_train.agent import Agent
 from sim_train.baseline import simulate_baseline
 from sim_train.evaluate import Evaluation
@@ -36,7 +36,7 @@ from sim_train.export.reference import reference_samples, rollouts
 from sim_train.export.surgery import part_of
 from sim_train.monitor import Monitor
 from sim_train.progress import Progress, silent
-from sim_train.run import Run, versions
+from sim_train.run import Run, run_files, versions
 from sim_train.scene import SCENE
 from sim_train.scorer import Scorer
 from sim_train.seeds import stream
@@ -59,11 +59,12 @@ def export(
     """The checks run on a saved file. If one fails, `out` is not written."""
     if precision not in get_args(Precision):
         raise InputError(unknown("precision", precision, get_args(Precision)))
-    refuse_existing(out, overwrite)
     run = Run(run_path)
-    saved, checks = checked_bundle(run, cast(Precision, precision), progress)
-    if not failures(checks):
-        complete(saved, out, run.record.seed, progress)
+    task_file = Path(run.setup.task_file) if run.setup.task_file else None
+    with OutputFile(out, kinds.BUNDLE, overwrite, [*run_files(run_path), task_file]).draft() as draft:
+        saved, checks = checked_bundle(run, cast(Precision, precision), progress)
+        if not failures(checks):
+            complete(saved, draft, run.record.seed, progress)
     return checks
 
 

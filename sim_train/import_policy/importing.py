@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from deploy.bundle import MAX_FALL_RATE
+from deploy.bundle import MAX_FALL_RATE, Bundle
 from deploy.finding import Finding
 from deploy.parity import Check, failures
 from deploy.verify import verify
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.files import refuse_existing
+from firmware_bridge.outputs import OutputFile, kinds
 from sim_train.evaluate import Evaluation
 from sim_train.export.bundling import bundle_of, complete, read_back
 from sim_train.graph import OnnxGraph
@@ -64,14 +64,33 @@ def import_policy(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> ImportedPolicy:
-    """`settings` are keys of the layout, or TABLE.KEY of the task. If a check fails, `out` is not written."""
-    refuse_existing(out, overwrite)
-    of_task = [each for each in settings if "." in each.partition("=")[0]]
+    """Wrap another stack's ONNX policy as the bundle `out`, which is not written if a check fails.
+
+    `config` is Unitree's deploy.yaml or a layout file. `settings` are KEY=VALUE, for keys of the layout, or
+    TABLE.KEY of the task. `episodes` are those of the script that a rig runs.
+    """
+    of_task = [setting for setting in settings if "." in setting.partition("=")[0]]
+    of_layout = [setting for setting in settings if setting not in of_task]
     network = Network(file)
-    layout, findings = gather_layout(
-        network, config, robot.spec, [each for each in settings if each not in of_task]
-    )
-    setup = _setup(task, as_configured(robot, layout), layout).changed(of_task)
+    task_file = None if task in (None, "velocity") else read_task_file(str(task))[1]
+    inputs = [file, *network.weight_files, config, task_file, *robot.files]
+    with OutputFile(out, kinds.BUNDLE, overwrite, inputs).draft() as draft:
+        layout, findings = gather_layout(network, config, robot.spec, of_layout)
+        setup = _setup(task, as_configured(robot, layout), layout).changed(of_task)
+        saved, scene = _bundle(network, layout, setup, episodes, seed, progress)
+        findings += _remarks(scene, layout)
+        progress("Checking it against the original network", None, "")
+        checks = verify(saved, "cpu")
+        if failures(checks):
+            return ImportedPolicy(checks, findings)
+        trial = complete(saved, draft, seed, progress)
+    return ImportedPolicy(checks, [*findings, _closed_loop(trial)], trial.terminated_rate)
+
+
+def _bundle(
+    network: Network, layout: Layout, setup: Setup, episodes: int, seed: int, progress: Progress
+) -> tuple[Bundle, Scene]:
+    """As read back from a file, unchecked and with no baseline yet."""
     with blaming(f"The task {setup.task}"):
         rewarded = setup.build_task()
         scene = rewarded.scene()
@@ -87,23 +106,17 @@ def import_policy(
     )
     subject = Subject(scene, wrapped.contract, OnnxGraph(graph), Scoring.of(scorer), scorer)
 
-    findings += _remarks(scene, layout)
     progress("Fitting the monitor", None, "")
     monitor = Monitor(measured, wrapped.contract, setup.train.monitor, seed)
     MonitorFit(monitor, subject, setup.train, seed).fit(monitor.critic)
     origin = {
-        "imported_from": file.name,
+        "imported_from": network.path.name,
         "sha256": hashlib.sha256(network.model.SerializeToString()).hexdigest(),
     }
     with torch.no_grad():  # the reference samples come from the original network
         original = replace(subject, policy=wrapped)
         saved = read_back(bundle_of(setup, original, graph, scorer, monitor, seed, origin, episodes))
-    progress("Checking it against the original network", None, "")
-    checks = verify(saved, "cpu")
-    if failures(checks):
-        return ImportedPolicy(checks, findings)
-    trial = complete(saved, out, seed, progress)
-    return ImportedPolicy(checks, [*findings, _closed_loop(trial)], trial.terminated_rate)
+    return saved, scene
 
 
 def _setup(task: str | Path | None, robot: Robot, layout: Layout) -> Setup:

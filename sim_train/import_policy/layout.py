@@ -12,6 +12,7 @@ from sim_train.tasks import History
 
 LAYOUT_FORMAT = 1
 Numbers = float | tuple[float, ...]  # one for all, or one each
+UNITREE_STILL_BELOW = 0.1  # unitree_rl_mjlab trains with a clock that reads zero for a smaller command
 
 # Other stacks' names, by ours.
 TERMS = {
@@ -57,8 +58,9 @@ class Layout(Schema):
     rate: Annotated[float, Field(ge=1, le=2000)]
     joints: Annotated[tuple[str, ...], Field(min_length=1)]
     default_pose: Numbers | dict[str, float] | Literal["home"]
-    kp: Numbers | Literal["robot"]
-    kd: Numbers | Literal["robot"]
+    kp: Numbers | dict[str, float] | Literal["robot"]
+    kd: Numbers | dict[str, float] | Literal["robot"]
+    torques: tuple[str, ...] = ()  # joints with a kd and no kp whose action is a torque, and not a speed
     action_scale: Numbers
     action_offset: Numbers | None = None  # the default pose by default, or zero on a torque motor
     action_clip: Positive = 100.0  # on the network's output
@@ -72,16 +74,49 @@ class Layout(Schema):
     def each(self, name: str) -> list[float]:
         return spread(getattr(self, name), len(self.joints), name)
 
-    def pose(self, robot: RobotSpec) -> dict[str, float]:
-        """Of every joint of the robot."""
-        home = {name: joint.home for name, joint in robot.joints.items()}
+    @property
+    def clocks(self) -> list[Input]:
+        """The inputs that are a gait clock."""
+        return [entry for entry in self.observations if our_term(entry.term) == "clock"]
+
+    def gains(self, gain: str, robot: RobotSpec) -> dict[str, float]:
+        """The "kp" or the "kd" of each driven joint."""
+        require_joints(self.joints, robot.actuated, "driven joint")
+        stated = getattr(self, gain)
+        if stated == "robot":
+            return {name: getattr(robot.actuators[name], gain) for name in self.joints}
+        if not isinstance(stated, dict):
+            return dict(zip(self.joints, self.each(gain), strict=True))
+        if missing := [name for name in self.joints if name not in stated]:
+            raise InputError(f"The layout's {gain} lacks {', '.join(missing)}. Give it with --set {gain}=...")
+        return {name: stated[name] for name in self.joints}
+
+    def stated_pose(self, robot: RobotSpec) -> dict[str, float]:
+        """The default pose of the joints for which the layout gives one."""
+        if self.default_pose == "home":
+            return {name: joint.home for name, joint in robot.joints.items()}
         if isinstance(self.default_pose, dict):
-            return home | {name: each for name, each in self.default_pose.items() if name in home}
-        return (
-            home
-            if self.default_pose == "home"
-            else home | dict(zip(self.joints, self.each("default_pose"), strict=True))
-        )
+            require_joints(list(self.default_pose), list(robot.joints), "joint in default_pose")
+            return self.default_pose
+        return dict(zip(self.joints, self.each("default_pose"), strict=True))
+
+    def pose(self, robot: RobotSpec) -> dict[str, float]:
+        """The default pose of every joint of the robot."""
+        return {name: joint.home for name, joint in robot.joints.items()} | self.stated_pose(robot)
+
+    def offsets(self, robot: RobotSpec) -> dict[str, float]:
+        """Each driven joint's command at an action of zero."""
+        if self.action_offset is not None:
+            return dict(zip(self.joints, self.each("action_offset"), strict=True))
+        pose = self.pose(robot)
+        return {name: pose[name] if kp else 0.0 for name, kp in self.gains("kp", robot).items()}
+
+
+def require_joints(names: Sequence[str], among: Sequence[str], what: str) -> None:
+    """Raise InputError for the first of `names` that the robot does not have."""
+    for name in names:
+        if name not in among:
+            raise InputError(f"The policy's joints do not match the robot's: {unknown(what, name, among)}")
 
 
 def spread(values: float | Sequence[float], count: int, name: str) -> list[float]:
@@ -91,11 +126,15 @@ def spread(values: float | Sequence[float], count: int, name: str) -> list[float
     return listed * (count // len(listed))
 
 
+def our_term(name: str) -> str | None:
+    """The one of `TERMS` that a stack calls so, if any."""
+    return next((ours for ours, theirs in TERMS.items() if name in (ours, *theirs)), None)
+
+
 def term_of(name: str, robot: RobotSpec) -> str:
     """Our name for it. A sensor of the robot keeps its own."""
-    for ours, theirs in TERMS.items():
-        if name in (ours, *theirs):
-            return ours
+    if ours := our_term(name):
+        return ours
     if name not in robot.sensors:
         raise InputError(
             f"The policy reads {name!r}, which {robot.name} cannot give it. If the robot measures it, "

@@ -40,7 +40,9 @@ class Memory:
 
 class Network:
     def __init__(self, path: Path) -> None:
-        self.path, self.model = path, _load(path)
+        self.path = path
+        self.model, self.weight_files = _load(path)
+        self.metadata_name = f"the metadata of {path}"
         self.metadata = {each.key: each.value for each in self.model.metadata_props}
         graph = self.model.graph
         constants = {each.name for each in graph.initializer}
@@ -107,7 +109,8 @@ def _shape(port: ValueInfoProto, path: Path) -> tuple[int, ...]:
     return shape
 
 
-def _load(path: Path) -> ModelProto:
+def _load(path: Path) -> tuple[ModelProto, list[Path]]:
+    """With the files beside it that hold its weights."""
     try:
         model = onnx.load_from_string(read_bytes(path, MAX_BYTES))
     except DecodeError:
@@ -117,7 +120,8 @@ def _load(path: Path) -> ModelProto:
             f"{path} is not an ONNX model. A .pt file would run code as it loads: export it to ONNX first."
         )
     tensors = [*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute)]
-    for name in {each.value for tensor in tensors for each in tensor.external_data if each.key == "location"}:
+    beside = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    for name in beside:
         file = path.parent / name
         if not file.resolve().is_relative_to(path.parent.resolve()) or not file.is_file():
             raise InputError(
@@ -132,7 +136,7 @@ def _load(path: Path) -> ModelProto:
     except (ValidationError, OSError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} or its weights are damaged ({error}). Copy both again.") from None
     _check_nodes(model, path)
-    return model
+    return model, [path.parent / name for name in beside]
 
 
 def _check_nodes(model: ModelProto, path: Path) -> None:

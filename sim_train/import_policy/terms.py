@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from firmware_bridge.errors import InputError, unknown
+from firmware_bridge.errors import InputError
 from firmware_bridge.spec import RobotSpec, SensorKind
-from sim_train.import_policy.layout import Input, Layout, spread, term_of
+from sim_train.import_policy.layout import Input, Layout, require_joints, spread, term_of
 from sim_train.rotations import gravity_direction
 from sim_train.tasks import Step, Term
 
@@ -28,9 +28,7 @@ def term_for(entry: Input, layout: Layout, robot: RobotSpec, goals: int) -> tupl
 
 def picking(names: Sequence[str], among: Sequence[str], what: str) -> Tensor:
     """The matrix that takes those columns from a row of `among`."""
-    for name in names:
-        if name not in among:
-            raise InputError(f"The policy's joints do not match the robot's: {unknown(what, name, among)}")
+    require_joints(names, among, what)
     return torch.eye(len(among))[:, [among.index(name) for name in names]]
 
 
@@ -50,7 +48,8 @@ def _raw(entry: Input, layout: Layout, robot: RobotSpec, goals: int) -> tuple[Te
             )
         return lambda step: step.goal, goals
     if kind == "clock":
-        return lambda step: _clock(step, entry.still_below), 2
+        still_below = entry.still_below if goals else 0.0
+        return lambda step: _clock(step, still_below), 2
     if kind == "gravity":
         orientation = _sensor(entry, robot, "orientation")
         return lambda step: gravity_direction(step[orientation]), 3

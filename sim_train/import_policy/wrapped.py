@@ -11,7 +11,7 @@ from firmware_bridge.schema import parse
 from firmware_bridge.spec import RobotSpec
 from sim_train.export.graphs import policy_widths, to_onnx
 from sim_train.graph import Signals
-from sim_train.import_policy.layout import Layout, term_of
+from sim_train.import_policy.layout import Layout, require_joints
 from sim_train.import_policy.network import Network
 from sim_train.import_policy.splice import INTO, OUT_OF, splice
 from sim_train.import_policy.terms import picking, term_for
@@ -24,7 +24,7 @@ _STD = 0.1  # of --explore, in the network's units; no export has the training's
 
 def as_configured(robot: Robot, layout: Layout) -> Robot:
     """At the policy's rate, with its gains, and at home in its default pose."""
-    picking(layout.joints, robot.spec.actuated, "driven joint")
+    require_joints(layout.joints, robot.spec.actuated, "driven joint")
     if len(set(layout.joints)) < len(layout.joints):
         raise InputError("The layout's joints name one twice. Give each once.")
     values = robot.spec.model_dump()
@@ -32,9 +32,8 @@ def as_configured(robot: Robot, layout: Layout) -> Robot:
     for name, home in layout.pose(robot.spec).items():
         values["joints"][name]["home"] = home
     for gain in ("kp", "kd"):
-        if getattr(layout, gain) != "robot":
-            for name, value in zip(layout.joints, layout.each(gain), strict=True):
-                values["actuators"][name][gain] = value
+        for name, value in layout.gains(gain, robot.spec).items():
+            values["actuators"][name][gain] = value
     for motor in values["actuators"].values():
         motor["mode"] = "position" if motor["kp"] else "torque"
     return Robot(parse(RobotSpec, values, "The robot, with the policy's gains and default pose"), robot.mjcf)
@@ -48,7 +47,8 @@ class Wrapped:
         if network.actions != len(layout.joints):
             raise InputError(
                 f"{network.path} gives {network.actions} actions, "
-                f"and its layout has {len(layout.joints)} joints."
+                f"and its layout has {len(layout.joints)} joints: {', '.join(layout.joints)}. "
+                'Say which are driven, in the order of the actions: --set \'joints=["hip","knee"]\''
             )
         terms, widths = {}, []
         for index, entry in enumerate(layout.observations):
@@ -56,10 +56,8 @@ class Wrapped:
             terms[f"{entry.term} {index}" if entry.term in terms else entry.term] = Observed(term)
             widths.append(width)
         histories = [each.history or layout.history for each in layout.observations]
-        _check_width(network, list(terms), widths, histories)
-        observe = Observe(
-            Sight(robot, terms, max(histories), layout.history_order, _clock(layout, spec)), scene
-        )
+        _check_width(network, list(terms), widths, histories, bool(layout.clocks))
+        observe = Observe(Sight(robot, terms, max(histories), layout.history_order, _clock(layout)), scene)
         self.act = Act(_rows(layout, spec))
         self._before = _Before(
             observe, _columns(widths, histories, layout.history_order), network.memory_width
@@ -124,7 +122,9 @@ class _After(nn.Module):
         }
 
 
-def _check_width(network: Network, names: list[str], widths: list[int], histories: list[int]) -> None:
+def _check_width(
+    network: Network, names: list[str], widths: list[int], histories: list[int], has_clock: bool
+) -> None:
     if (total := sum(map(math.prod, zip(widths, histories, strict=True)))) != network.width:
         parts = (
             f"{name} {width}" + f" x {count}" * (count > 1)
@@ -133,6 +133,8 @@ def _check_width(network: Network, names: list[str], widths: list[int], historie
         raise InputError(
             f"{network.path} takes {network.width} inputs, and its layout gives {total}: {', '.join(parts)}. "
             "Check the terms, their history and the joints."
+            + " A clock with a phase for each leg is not imported."
+            * (has_clock and total < network.width)
         )
 
 
@@ -146,8 +148,8 @@ def _columns(widths: list[int], histories: list[int], order: str) -> list[int]:
     return [column for column, is_wanted in enumerate(wanted) if is_wanted]
 
 
-def _clock(layout: Layout, robot: RobotSpec) -> float:
-    periods = {each.period for each in layout.observations if term_of(each.term, robot) == "clock"}
+def _clock(layout: Layout) -> float:
+    periods = {clock.period for clock in layout.clocks}
     if None in periods or len(periods) > 1:
         raise InputError(
             "The policy has a gait clock, and its files do not give the one period. Pass --set period=0.6, "
@@ -164,8 +166,10 @@ def _rows(layout: Layout, robot: RobotSpec) -> dict[str, ActRow]:
         raise InputError(
             "The layout needs an action_scale other than 0, and command_limits for every joint or none."
         )
+    offsets = layout.offsets(robot)
     for index, (name, scale) in enumerate(zip(layout.joints, layout.each("action_scale"), strict=True)):
         usual, (low, high) = rows[name], limits[index % len(limits)]
-        offset = usual.offset if layout.action_offset is None else layout.each("action_offset")[index]
-        rows[name] = ActRow(layout.action_clip, scale, offset, max(usual.low, low), min(usual.high, high))
+        rows[name] = ActRow(
+            layout.action_clip, scale, offsets[name], max(usual.low, low), min(usual.high, high)
+        )
     return rows
