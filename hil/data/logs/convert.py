@@ -1,4 +1,4 @@
-"""`import log`: each file becomes one recording, of one episode."""
+"""`import log`: each file becomes one recording."""
 
 import os
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from deploy.finding import Finding
 from deploy.mcap_file import McapSink
 from deploy.robot import Realness
 from firmware_bridge.errors import InputError
-from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.outputs import Output, OutputFile, kinds
 from firmware_bridge.schema import Schema, parse
 from hil.data.logs.map_file import LogMap, read_map
 from hil.data.logs.motion import Motion, read_motion
 from hil.data.logs.propose import propose_map
-from hil.data.logs.table import read_table
+from hil.data.logs.table import Table, read_table
 from sim_train.physics.model import Model
 from sim_train.robot_file import Robot
 from sim_train.scene import Scene
@@ -51,25 +51,39 @@ def import_logs(
     log_map, sliding = read_map(map_file, robot.spec), _sliding(robot)
     if time_range:
         log_map = parse(LogMap, log_map.model_dump() | {"range": time_range}, "--range")
-    paths, read = [out / f"{name}.mcap" for name in _names(files)], []
-    for file in files:
-        table = read_table(file)
-        read.append((read_motion(table, log_map, robot.spec, sliding), len(table.places)))
-    for path in paths:
-        refuse_existing(path, overwrite)
-    imported = []
-    for file, path, (motion, rows) in zip(files, paths, read, strict=True):
-        log = topics.Log(file=file.name, derived_velocity=log_map.derives_velocity)
-        _write(motion, log, log_map.source, _date_of(file, motion), path)
-        imported.append(ImportedLog(file, path, len(motion.time), rows, motion.findings))
+    names, imported = [f"{name}.mcap" for name in _names(files)], []
+    output = Output(out, dict.fromkeys(names, kinds.RECORDING), overwrite, [*files, map_file, *robot.files])
+    with output.draft() as draft:
+        for file, name in zip(files, names, strict=True):
+            table = read_table(file)
+            _refuse_a_part(table, log_map, files)
+            motion = read_motion(table, log_map, robot.spec, sliding)
+            log = topics.Log(file=file.name, derived_velocity=log_map.derives_velocity)
+            _write(motion, log, log_map.source, _date_of(file, motion), draft / name)
+            imported.append(
+                ImportedLog(file, out / name, len(motion.time), len(table.places), motion.findings)
+            )
     return imported
 
 
 def write_proposed_map(file: Path, robot: Robot, out: Path, overwrite: bool = False) -> tuple[Path, str]:
+    """Guess a map from the log's columns, and write it in the folder `out`. Returns its path and its text."""
     text = propose_map(read_table(file), robot.spec, _sliding(robot))
-    refuse_existing(out / PROPOSED_MAP, overwrite)
-    write_atomically(out / PROPOSED_MAP, text.encode())
+    OutputFile(out / PROPOSED_MAP, kinds.MAP, overwrite, [file, *robot.files]).write(text.encode())
     return out / PROPOSED_MAP, text
+
+
+def _refuse_a_part(table: Table, log_map: LogMap, files: Sequence[Path]) -> None:
+    """For a log whose readings and commands are in two of the files."""
+    lacking = [name for name in (*log_map.measured, *log_map.held) if not table.has(name)]
+    for other in map(read_table, files) if lacking else ():
+        is_a_part_too = not all(map(other.has, (*log_map.measured, *log_map.held)))
+        if is_a_part_too and other.has(lacking[0]):
+            raise InputError(
+                f"{table.path} lacks the column {lacking[0]!r}, which is in {other.path}. "
+                "Files are not joined: each is a log of its own. If they are parts of one, put all their "
+                "rows in one CSV file, under all their names. A row may leave the other part's cells empty."
+            )
 
 
 def _sliding(robot: Robot) -> frozenset[str]:
@@ -92,7 +106,7 @@ def _names(files: Sequence[Path]) -> list[str]:
 
 def _date_of(file: Path, motion: Motion) -> datetime:
     """The first row's time where that is a date, or else when the file was last written."""
-    first, written = float(motion.time[0]), file.stat().st_mtime
+    first, written = motion.began, file.stat().st_mtime
     return datetime.fromtimestamp(first if _YEAR_2000 < first <= written else written, timezone.utc)
 
 
@@ -114,20 +128,24 @@ def _write(motion: Motion, log: topics.Log, source: str, date: datetime, path: P
         clock="the log's own",
     )
     put(topics.RUN, 0, topics.Run(robot=robot, bundle_digest="", realness=realness, log=log))
-    pose, steps = (
-        dict(zip(robot.joints, motion.sensors["joint_pos"][0].tolist(), strict=True)),
-        len(times) - 1,
-    )
-    script = ScriptedEpisode(start=pose, goal=tuple(motion.goal[0].tolist()), steps=steps)
     no_noise = np.zeros(len(robot.actuators))
-    put(topics.EPISODE_START, 0, topics.EpisodeStart(script=script, measured_start=pose, explore=False))
-    for row, (time, command) in enumerate(zip(times, motion.command, strict=True)):
-        sensors = {name: each[row] for name, each in motion.sensors.items()}
-        put(topics.READING, row, {"device_time": time, "sensors": sensors, "goal": motion.goal[row]})
-        put(topics.COMMAND, row, {"action": command, "noise": no_noise, "log_prob": 0.0, "sent": command})
-        sink.catch_up()
-    put(topics.EPISODE_END, -1, topics.EpisodeEnd(end="timeout", steps=steps))
+    for rows in motion.episodes:
+        first, last = int(rows[0]), int(rows[-1])
+        pose = dict(zip(robot.joints, motion.sensors["joint_pos"][first].tolist(), strict=True))
+        script = ScriptedEpisode(start=pose, goal=tuple(motion.goal[first].tolist()), steps=last - first)
+        start = topics.EpisodeStart(script=script, measured_start=pose, explore=False)
+        put(topics.EPISODE_START, first, start)
+        for row in range(first, last + 1):
+            sensors, command = (
+                {name: values[row] for name, values in motion.sensors.items()},
+                motion.command[row],
+            )
+            put(
+                topics.READING, row, {"device_time": times[row], "sensors": sensors, "goal": motion.goal[row]}
+            )
+            put(topics.COMMAND, row, {"action": command, "noise": no_noise, "log_prob": 0.0, "sent": command})
+            sink.catch_up()
+        put(topics.EPISODE_END, last, topics.EpisodeEnd(end="timeout", steps=script.steps))
     put(topics.RUN_END, -1, topics.RunEnd(complete=True))
     if trouble := sink.close():
-        path.unlink(missing_ok=True)
         raise InputError(trouble)

@@ -2,9 +2,9 @@
 
 import math
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.schema import (
@@ -20,6 +20,8 @@ from firmware_bridge.schema import (
 from firmware_bridge.spec import RobotSpec, share_defaults
 
 MAP_FORMAT = 1
+UNKNOWN = "?"  # what a proposed map leaves for the user
+SLOWEST_RATE, FASTEST_RATE = 4.0, 2000.0  # Hz; no controller runs slower
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 RADIANS = {"rad": 1.0, "deg": math.pi / 180, "rev": math.tau}
 METRES = {"m": 1.0, "mm": 1e-3}
@@ -52,7 +54,11 @@ class SensorColumns(Schema):
 class LogMap(Schema):
     format: int = MAP_FORMAT
     source: str = ""  # what was logged, for the reports
-    time: str
+    time: str = ""
+    rate: Annotated[float, Field(ge=SLOWEST_RATE, le=FASTEST_RATE)] | None = None  # Hz, of a log with no time
+    episode: str | None = (
+        None  # a column that changes between episodes, or "" for none. Found by name if absent
+    )
     time_unit: Literal["s", "ms", "us", "ns"] = "s"
     range: Range | None = None  # s from the first row
     angle_unit: Literal["rad", "deg", "rev"] = "rad"  # and that per second, for a velocity
@@ -62,6 +68,28 @@ class LogMap(Schema):
     goal: tuple[str, ...] = ()  # the columns of a policy's goals, in its order
     joints: dict[str, JointColumns]
     sensors: dict[str, SensorColumns] = {}
+
+    @model_validator(mode="after")
+    def _has_one_clock(self) -> "LogMap":
+        if bool(self.time) == bool(self.rate):
+            raise ValueError(
+                'give either the column of the time, time = "..", or the rows a second, rate = ..'
+            )
+        return self
+
+    @property
+    def measured(self) -> list[str]:
+        """The columns of the readings. The first is a position."""
+        joints = self.joints.values()
+        names = [joint.position for joint in joints]
+        names += [joint.velocity for joint in joints if joint.velocity and self.has_velocity]
+        return names + [name for sensor in self.sensors.values() for name in sensor.columns]
+
+    @property
+    def held(self) -> list[str]:
+        """The columns whose value holds until the next: commands, goals and `enabled`."""
+        commands = [joint.target or joint.torque for joint in self.joints.values()]
+        return [name for name in (*commands, *self.goal, self.enabled) if name]
 
     @property
     def has_velocity(self) -> bool:
@@ -76,6 +104,8 @@ class LogMap(Schema):
 def read_map(path: Path, robot: RobotSpec) -> LogMap:
     values = load_toml(read_text(path), path)
     check_format(values.get("format", 1), MAP_FORMAT, "map", path)
+    if values.get("rate") == UNKNOWN:
+        raise InputError(f"{path}: the log has no time, so give its rows a second, such as rate = 50.")
     log_map = parse(LogMap, share_defaults(values, "joint"), path)
     if problem := _misfit(log_map, robot):
         raise InputError(f"{path}: {problem}")
@@ -83,6 +113,8 @@ def read_map(path: Path, robot: RobotSpec) -> LogMap:
 
 
 def _misfit(log_map: LogMap, robot: RobotSpec) -> str | None:
+    if UNKNOWN in (*log_map.measured, *log_map.held):
+        return f'a column is still "{UNKNOWN}". Put the name of one of the log\'s columns there.'
     for name, columns in log_map.joints.items():
         if name not in robot.joints:
             return "joints: " + unknown("joint", name, robot.joints)

@@ -11,10 +11,9 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.schema import parse
 from firmware_bridge.spec import RobotSpec
 from hil.data.logs import signals
-from hil.data.logs.map_file import METRES, RADIANS, LogMap
-from hil.data.logs.rows import FASTEST_RATE, Rows, choose_rows
+from hil.data.logs.map_file import FASTEST_RATE, METRES, RADIANS, LogMap
+from hil.data.logs.rows import Indices, Rows, choose_rows
 from hil.data.logs.table import Table
-from hil.data.windows import gaps
 from hil.stats import Values
 
 _AGREE = 0.6, 1.6  # a velocity over its position's rate; a drive's filter takes some off
@@ -27,30 +26,31 @@ class Motion:
     sensors: dict[str, Values]  # (rows, width)
     command: Values  # (rows, motors)
     goal: Values  # (rows, goals)
+    episodes: list[Indices]  # the rows of each
+    began: float  # s: the first row's time on the log's own clock
     findings: list[Finding]
 
 
 def read_motion(table: Table, log_map: LogMap, robot: RobotSpec, sliding: frozenset[str]) -> Motion:
-    columns = {name: table.column(name) for name in _column_names(log_map)}
-    rows = choose_rows(table, log_map, columns)
-    columns, findings = {name: each[rows.kept] for name, each in columns.items()}, list(rows.findings)
+    """Raises InputError for a log whose columns do not fit the robot, or each other."""
+    rows = choose_rows(table, log_map)
+    columns, findings = rows.columns, list(rows.findings)
     positions, velocities, commands = [], [], []
     for name in robot.joints:
         mapped, slides = log_map.joints[name], name in sliding
         unit = mapped.sign * (METRES[log_map.length_unit] if slides else RADIANS[log_map.angle_unit])
         position, wraps = unit * mapped.position_scale * columns[mapped.position] + mapped.offset, 0
         if not slides:
-            position, wraps = signals.unwrapped(position)
+            position, wraps = _unwrapped(position, rows, robot.joints[name].range)
         if wraps:
             detail = f"The angle of {name} wraps {wraps} time{'s' * (wraps > 1)}, and was unwrapped."
             findings.append(Finding(kind="wrapped", joint=name, detail=detail, size=wraps))
-            position -= math.tau * _turns_outside(position, robot.joints[name].range)
         _check_unit(table, rows.time, position, robot, name, slides)
         positions.append(position)
         if mapped.velocity and log_map.has_velocity:
             velocities.append(unit * columns[mapped.velocity])
             if not log_map.derives_velocity:
-                findings += _check_velocity(table, rows.time, position, velocities[-1], name)
+                findings += _check_velocity(table, rows, position, velocities[-1], name)
         if mapped.target:
             target = unit * mapped.position_scale * columns[mapped.target] + mapped.offset
             commands.append(target + math.tau * np.round((position - target) / math.tau) * bool(wraps))
@@ -71,25 +71,19 @@ def read_motion(table: Table, log_map: LogMap, robot: RobotSpec, sliding: frozen
             raise InputError(f"{table.path}: {name} is not a unit quaternion in every row. Correct the map.")
     logged = _as_logged(robot, log_map, rows.period, signals.scatter(sensors["joint_pos"]), doubt)
     goal = np.array([columns[name] for name in log_map.goal]).reshape(-1, len(rows.time)).T
-    return Motion(logged, rows.time, sensors, np.stack(commands, axis=1), goal, findings)
+    command = np.stack(commands, axis=1)
+    return Motion(logged, rows.time, sensors, command, goal, rows.episodes, rows.began, findings)
 
 
-def _column_names(log_map: LogMap) -> list[str]:
-    names: list[str | None] = [log_map.time, log_map.enabled, *log_map.goal]
-    for each in log_map.joints.values():
-        names += [
-            each.position,
-            each.target,
-            each.torque,
-            each.velocity if log_map.has_velocity else None,
-        ]
-    return [name for name in names if name] + [
-        name for each in log_map.sensors.values() for name in each.columns
-    ]
-
-
-def _turns_outside(angle: Values, bounds: tuple[float, float] | None) -> int:
-    return round((float(np.median(angle)) - sum(bounds) / 2) / math.tau) if bounds else 0
+def _unwrapped(angle: Values, rows: Rows, bounds: tuple[float, float] | None) -> tuple[Values, int]:
+    """Each episode by itself, on the turn that is nearest the joint's range. Also counts the wraps."""
+    parts, wraps = [], 0
+    for episode in rows.episodes:
+        part, jumps = signals.unwrapped(angle[episode])
+        turns = round((float(np.median(part)) - sum(bounds) / 2) / math.tau) if bounds and jumps else 0
+        parts.append(part - math.tau * turns)
+        wraps += jumps
+    return np.concatenate(parts), wraps
 
 
 def _check_unit(
@@ -116,9 +110,9 @@ def _check_target(table: Table, target: Values, position: Values, name: str) -> 
 
 
 def _check_velocity(
-    table: Table, time: Values, position: Values, velocity: Values, name: str
+    table: Table, rows: Rows, position: Values, velocity: Values, name: str
 ) -> Iterator[Finding]:
-    factor = signals.rate_factor(time, position, velocity)
+    factor = signals.rate_factor(rows.time, position, velocity, rows.breaks)
     if factor is not None and not _AGREE[0] < factor < _AGREE[1]:
         degrees = abs(abs(math.log(abs(factor))) + math.log(RADIANS["deg"])) < 0.3
         raise InputError(
@@ -126,7 +120,7 @@ def _check_velocity(
             + ("One of them looks like degrees, and the other like radians. " * degrees)
             + 'Check the columns and time_unit, or set velocity = "difference" to use the positions alone.'
         )
-    if signals.is_difference(time, position, velocity):
+    if signals.is_difference(rows.time, position, velocity):
         yield Finding(
             kind="velocity_is_a_difference",
             joint=name,
@@ -154,7 +148,7 @@ def _check_torque(torque: Values, robot: RobotSpec, name: str) -> Iterator[Findi
 def _derived(rows: Rows, position: Values) -> tuple[Values, Values]:
     """Never across a gap."""
     velocity, doubts = np.zeros_like(position), [0 * position[0]]
-    for part in np.split(np.arange(len(position)), np.flatnonzero(gaps(rows.time, rows.period)) + 1):
+    for part in np.split(np.arange(len(position)), np.flatnonzero(rows.breaks) + 1):
         if len(part) > 1:
             velocity[part], doubt = signals.derivative(rows.time[part], position[part])
             doubts.append(doubt)

@@ -9,11 +9,11 @@ import numpy as np
 from firmware_bridge.spec import RobotSpec
 from firmware_bridge.toml_text import assignments, comment
 from hil.data.logs import signals
-from hil.data.logs.map_file import MAP_FORMAT, SECONDS
+from hil.data.logs.clock import episode_column, read_clock
+from hil.data.logs.map_file import MAP_FORMAT, SECONDS, UNKNOWN
 from hil.data.logs.rows import FEWEST_ROWS
 from hil.data.logs.table import Table
 
-UNKNOWN = "?"
 _WORDS = {
     "time": {"time", "t", "timestamp", "stamp", "sec", "seconds"},
     "velocity": {"vel", "velocity", "dq", "qd", "qvel", "speed", "omega"},
@@ -26,14 +26,18 @@ _SECOND_BEST = {"filt", "filtered", "fric", "est", "ff"}
 
 def propose_map(table: Table, robot: RobotSpec, sliding: frozenset[str]) -> str:
     """TOML. A column that could not be guessed is a question mark."""
-    time = next((name for name in table.names if _role(name) == "time"), table.names[0])
+    time, episode = _time_column(table), episode_column(table)
     joints = {name: _joint(table.names, robot, name) for name in robot.joints}
-    settings = {"format": MAP_FORMAT, "time": time} | _units(table, time, joints, robot, sliding)
+    settings = {"format": MAP_FORMAT, **({"time": time} if time else {"rate": UNKNOWN})}
+    settings |= {"episode": episode} if episode else {}
+    settings |= _units(table, time, joints, robot, sliding)
+    no_time = 'No column looks like the time. Give the rate in Hz, or put time = "COLUMN" in its place.'
     lines = [
         *comment(
             f"Proposed for {table.path.name}. Check every line, and above all the joints' order and signs."
         ),
         *comment(f"The log's columns: {', '.join(table.names)}"),
+        *([] if time else comment(no_time)),
         *assignments(settings),
         "# range = [0.0, 10.0]    # s from the first row",
         "",
@@ -46,6 +50,19 @@ def propose_map(table: Table, robot: RobotSpec, sliding: frozenset[str]) -> str:
         lines += ["", "# Those that the log has. An orientation is w, x, y, z.", "[sensors]"]
         lines += [f"# {line}" for line in assignments(blank)]
     return "\n".join([*lines, ""])
+
+
+def _time_column(table: Table) -> str | None:
+    """One that is named so and rises, or else the first, if it rises and is no joint's nor a counter."""
+    named = [name for name in table.names if _role(name) == "time"]
+    unnamed = [name for name in table.names[:1] if _role(name) is None]
+    for name in (*named, *unnamed):
+        ticks = read_clock(table, name).ticks
+        steps = np.diff(ticks[np.isfinite(ticks)])
+        rises = (steps > 0).sum() > 5 * (steps < 0).sum()
+        if rises and (name in named or ((steps > 0).mean() > 0.9 and np.median(steps) != 1)):
+            return name
+    return None
 
 
 def _words(name: str) -> list[str]:
@@ -87,9 +104,15 @@ def _joint(names: Sequence[str], robot: RobotSpec, joint: str) -> dict[str, Any]
 
 
 def _units(
-    table: Table, clock: str, joints: dict[str, dict[str, Any]], robot: RobotSpec, sliding: frozenset[str]
+    table: Table,
+    clock: str | None,
+    joints: dict[str, dict[str, Any]],
+    robot: RobotSpec,
+    sliding: frozenset[str],
 ) -> dict[str, str]:
-    units, raw = {"time_unit": "s", "angle_unit": "rad", "velocity": "sensor"}, table.column(clock)
+    units = ({"time_unit": "s"} if clock else {}) | {"angle_unit": "rad", "velocity": "sensor"}
+    # With no time, the robot's own rate is near enough to tell degrees from radians.
+    raw = read_clock(table, clock).ticks if clock else np.arange(len(table.places)) / robot.rate
     for name, columns in joints.items():
         if columns["position"] == UNKNOWN:
             continue
@@ -99,8 +122,9 @@ def _units(
         good &= raw > np.fmax.accumulate(np.concatenate([[-np.inf], raw[:-1]]))
         if good.sum() < FEWEST_ROWS:
             continue
-        units["time_unit"] = signals.likely_time_unit(raw[good])
-        time = raw[good] * SECONDS[units["time_unit"]]
+        if clock:
+            units["time_unit"] = signals.likely_time_unit(raw[good])
+        time = raw[good] * SECONDS[units.get("time_unit", "s")]
         if signals.impossible(time, signals.unwrapped(position[good])[0], robot.joints[name]):
             units |= {"length_unit": "mm"} if name in sliding else {"angle_unit": "deg"}
         if velocity is None or signals.is_difference(time, position[good], velocity[good]):

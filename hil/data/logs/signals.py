@@ -3,14 +3,15 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
 from firmware_bridge.spec import Joint
-from hil.data.logs.map_file import SECONDS
+from hil.data.logs.map_file import SECONDS, SLOWEST_RATE
 from hil.stats import Values
 from sim_train.learning.advantages import MAD_TO_STD
 
-LONGEST_PERIOD = 0.25  # s; no controller runs slower
+LONGEST_PERIOD = 1 / SLOWEST_RATE  # s
 _FASTEST = 300.0  # rad/s, for a joint with no limit
 _PAST_RANGE = 0.5  # rad, more than any calibration explains
 _FOURTH_DIFFERENCE = math.sqrt(70)  # its gain on white noise
@@ -46,10 +47,15 @@ def is_difference(time: Values, position: Values, velocity: Values) -> bool:
     return any(np.abs(slope - each).mean() < 0.05 * size for each in (velocity[1:], velocity[:-1]))
 
 
-def rate_factor(time: Values, position: Values, velocity: Values) -> float | None:
-    """The velocity over the position's own rate. None where the two are too noisy to tell."""
+def rate_factor(time: Values, position: Values, velocity: Values, breaks: NDArray[np.bool_]) -> float | None:
+    """The velocity over the position's own rate. None where the two are too noisy to tell.
+
+    `breaks` is true for each step between two rows across which the motion is not known.
+    """
     travelled = np.concatenate([[0], np.cumsum((velocity[1:] + velocity[:-1]) / 2 * np.diff(time))])
-    moved, summed = (each[4:] - each[:-4] for each in (position, travelled))
+    stretch = np.concatenate([[0], np.cumsum(breaks)])
+    unbroken = stretch[4:] == stretch[:-4]
+    moved, summed = ((values[4:] - values[:-4])[unbroken] for values in (position, travelled))
     together = float(moved @ summed)
     if together**2 <= 0.7 * (moved @ moved) * (summed @ summed):
         return None

@@ -3,23 +3,23 @@
 import csv
 import io
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from itertools import islice
 from pathlib import Path
-
-import numpy as np
+from statistics import mode
 
 from deploy.bundle import unpack_arrays
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.schema import read_bytes, read_text
+from hil.data.logs.cells import Ambiguous, decimal_marks, is_value, list_items, read_numbers
 from hil.stats import Values
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 128 << 20, 1_000_000, 2000
 _HEAD_LINES = 200  # among which the header must be
 _DELIMITERS = ";\t,| "
-_PLAIN = str.maketrans({"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": None, "\N{NARROW NO-BREAK SPACE}": None})
+_SAMPLED_ROWS = 1000  # from which the file's decimal mark is taken
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,37 @@ class Table:
     places: Sequence[int]  # of each row in the file
     place: str  # what the file calls a row
     read: Callable[[int], Values]
+    read_text: Callable[[int], list[str]]
+    misshapen: Container[int] = ()  # the rows with too few or too many cells
+
+    def has(self, name: str) -> bool:
+        """Whether a column has this name."""
+        return _folded(name) in map(_folded, self.names)
 
     def column(self, name: str) -> Values:
+        """Its numbers."""
+        try:
+            return self.read(self._index(name))
+        except Ambiguous as doubt:
+            cell = self.text(name)[doubt.row].strip()
+            raise InputError(
+                f"{self.path}: {name} is {cell!r} at {self.place} {self.places[doubt.row]}, and the file "
+                f"does not show whether that {'comma' if ',' in cell else 'point'} is a decimal mark or a "
+                "thousands separator. Save it with decimal points, and with no thousands separators."
+            ) from None
+
+    def text(self, name: str) -> list[str]:
+        """Its cells as they were written."""
+        return self.read_text(self._index(name))
+
+    def _index(self, name: str) -> int:
         found = [index for index, each in enumerate(self.names) if each == name]
         found = found or [index for index, each in enumerate(self.names) if _folded(each) == _folded(name)]
         if not found:
             raise InputError(f"{self.path}: {unknown('column', name, self.names)} Correct the map.")
         if len(found) > 1:
             raise InputError(f"{self.path} has {len(found)} columns called {name!r}. Rename the others.")
-        return self.read(found[0])
+        return found[0]
 
 
 def read_table(path: Path) -> Table:
@@ -54,7 +76,9 @@ def _npz(path: Path) -> Table:
     arrays = unpack_arrays(
         read_bytes(path, MAX_BYTES), path, "Save it again, as plain arrays with numpy.savez."
     )
-    arrays = {name: each for name, each in arrays.items() if each.ndim in (1, 2) and each.dtype.kind in "fiu"}
+    arrays = {
+        name: each for name, each in arrays.items() if each.ndim in (1, 2) and each.dtype.kind in "fiub"
+    }
     if not arrays:
         raise InputError(f"{path} holds no array of numbers. Give one for each column, or for a few.")
     lengths = [len(each) for each in arrays.values()]
@@ -64,14 +88,17 @@ def _npz(path: Path) -> Table:
         columns |= {name: each} if each.ndim == 1 else {f"{name}[{index}]": part for index, part in parts}
     names = list(columns)
 
-    def read(index: int) -> Values:
+    def stored(index: int) -> Values:
         if len(values := columns[names[index]]) != rows:
             raise InputError(
                 f"{path}: {names[index]} has {len(values)} rows, and the others {rows}. Give them one length."
             )
-        return values.astype(float)
+        return values
 
-    return Table(path, names, range(rows), "row", read)
+    def read(index: int) -> Values:
+        return stored(index).astype(float)
+
+    return Table(path, names, range(rows), "row", read, lambda index: list(map(str, stored(index).tolist())))
 
 
 def _csv(path: Path) -> Table:
@@ -82,54 +109,88 @@ def _csv(path: Path) -> Table:
         delimiter, names, first = _find_header(text, path)
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         numbered = ((reader.line_num, row) for row in reader)
-        rows = {line: row for line, row in numbered if line >= first and "".join(row).strip()}
+        by_line = {line: row for line, row in numbered if line >= first and "".join(row).strip()}
     except csv.Error as error:
         raise InputError(f"{path} is not CSV: {error}. Check for a quote that is never closed.") from None
-    return Table(path, names, list(rows), "line", partial(_column, list(rows.values()), len(names)))
+    # In a row with too few or too many cells, no cell can be trusted to be in its column.
+    width, rows = len(names), list(by_line.values())
+    misshapen = {at for at, row in enumerate(rows) if len(row) < width or _trimmed(row[width:])}
+    rows = [[""] * width if at in misshapen else row for at, row in enumerate(rows)]
+    columns = list(_columns(names, rows[:_SAMPLED_ROWS]))
+
+    def text_of(index: int) -> list[str]:
+        column = columns[index]
+        return [column.cell(row) for row in rows]
+
+    @cache
+    def marks_of_file() -> set[str]:
+        return set(decimal_marks(cell for row in rows[:_SAMPLED_ROWS] for cell in row))
+
+    def read(index: int) -> Values:
+        return read_numbers(text_of(index), marks_of_file)
+
+    return Table(path, [column.name for column in columns], list(by_line), "line", read, text_of, misshapen)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A column of the file, or one item of the lists in it."""
+
+    name: str
+    index: int
+    item: int = 0
+    items: int = 0  # in each list
+
+    def cell(self, row: list[str]) -> str:
+        if not self.items:
+            return row[self.index]
+        items = list_items(row[self.index])
+        return items[self.item] if len(items) == self.items else ""
+
+
+def _columns(names: list[str], rows: list[list[str]]) -> Iterator[_Column]:
+    """A column `name` of lists gives `name[0]`, `name[1]` and so on."""
+    for index, name in enumerate(names):
+        lengths = [len(list_items(row[index])) for row in rows if row[index].strip()]
+        items = min(mode(lengths), MAX_COLUMNS + 1) if lengths else 0
+        if not items:
+            yield _Column(name, index)
+        yield from (_Column(f"{name}[{item}]", index, item, items) for item in range(items))
 
 
 def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
-    """The delimiter, the names, and the line of the first numbers. A title or units may be near."""
+    """The delimiter, the names, and the line of the first values. A title or units may be near."""
     head = list(islice(io.StringIO(text), _HEAD_LINES))
     for delimiter in _DELIMITERS:
-        above: list[list[str]] = []
-        for number, line in enumerate(head, start=1):
-            cells = _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            numbers = sum(np.isfinite(_number(each)) for each in cells)
-            if numbers < max(2, len(cells) / 2):
-                above.append(cells)
-            elif headers := [each for each in above if sum(map(bool, each)) >= max(2, len(cells) - 1)]:
-                names = max(headers, key=lambda each: (len(each) == len(cells), len(set(each))))
-                if names[0] == "#" and len(names) > len(cells):  # as numpy.savetxt writes it
-                    names = names[1:]
-                return delimiter, [each.lstrip("#% ") for each in names], number
+        lines = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in head]
+        values = [sum(map(is_value, cells)) for cells in lines]
+        body = [at for at, count in enumerate(values) if count >= 2]
+        if not body:
+            continue
+        usual = mode(len(lines[at]) for at in body)
+        body = [at for at in body if len(lines[at]) == usual]
+        width = max(len(_trimmed(lines[at])) for at in body)
+        # A line of names may have a few that are numbers.
+        named = {
+            at: _trimmed(cells)
+            for at, cells in enumerate(lines[: body[-1]])
+            if sum(map(bool, _trimmed(cells))) >= max(2, width - 1)
+            and values[at] < max(2, values[body[-1]] / 2)
+        }
+        if not named:
+            continue
+        begins = next(at for at in body if at > min(named) and (at not in named or at == body[-1]))
+        above = [at for at in named if at < begins]
+        header = max(above, key=lambda at: (len(named[at]) == width, -values[at], len(set(named[at]))))
+        names = named[header]
+        if names[0] == "#" and len(names) > width:  # as numpy.savetxt writes it
+            names = names[1:]
+        first = next(at for at in range(header + 1, begins + 1) if values[at])
+        return delimiter, [name.lstrip("#% ") for name in names], first + 1
     raise InputError(
         f"{path} has no line of names with numbers under it, in its first {_HEAD_LINES} lines. "
         "Give a CSV file with a header, or an NPZ file."
     )
-
-
-def _column(rows: Sequence[list[str]], width: int, index: int) -> Values:
-    """In a row with too few or too many cells, no cell can be trusted to be in its column."""
-    whole = (len(row) >= width >= len(_trimmed(row[width - 1 :])) + width - 1 for row in rows)
-    return np.array([_number(row[index]) if fits else np.nan for row, fits in zip(rows, whole, strict=True)])
-
-
-def _number(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        text = cell.translate(_PLAIN).strip().lstrip("'")
-    # Of a point and a comma, the later one is the decimal mark.
-    text = (
-        text.replace(".", "").replace(",", ".")
-        if text.rfind(",") > text.rfind(".")
-        else text.replace(",", "")
-    )
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
 
 
 def _trimmed(cells: Sequence[str]) -> list[str]:
