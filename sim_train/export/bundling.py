@@ -99,7 +99,7 @@ def checked_bundle(run: Run, precision: Precision, progress: Progress = silent) 
     progress("Tracing the graphs", None, "")
     agent, seed = run.agent(), run.record.seed
     origin = {"trained_with": run.record.versions, "pruning": run.record.pruning}
-    bundle, trained = assemble(agent, run.monitor(agent), seed, origin), Subject.of_agent(agent)
+    bundle, trained = assemble(agent, run.monitor(agent, guarded=True), seed, origin), Subject.of_agent(agent)
     if precision != "fp32":
         progress(f"Calibrating {precision}", None, "")
         bundle = at_precision(bundle, precision, trained, seed)
