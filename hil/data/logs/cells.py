@@ -13,6 +13,7 @@ from hil.stats import Values
 _PLAIN = str.maketrans(
     {"\N{MINUS SIGN}": "-"} | dict.fromkeys("'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}")
 )
+_SAMPLED_CELLS = 1000  # of a long column, to find its decimal mark
 _OTHER_MARK = {".": ",", ",": "."}
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 2,524 is either 2524 or 2.524
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")
@@ -91,7 +92,8 @@ def read_moment(cell: str) -> datetime | None:
 
 def _marks_thousands(separator: str, cells: list[str], marks_of_file: Callable[[], set[str]]) -> bool | None:
     """None if nothing tells."""
-    other, own = _OTHER_MARK[separator], decimal_marks(cells)
+    other = _OTHER_MARK[separator]
+    own = decimal_marks(cells[:: len(cells) // _SAMPLED_CELLS + 1]) or decimal_marks(cells)
     if own[separator] > own[other]:
         return False
     if own:
@@ -105,7 +107,8 @@ def _marks_thousands(separator: str, cells: list[str], marks_of_file: Callable[[
 
 
 def _plain(cell: str) -> str:
-    return cell.translate(_PLAIN).strip()
+    is_plain = cell.isascii() and "'" not in cell  # nearly always, and translating is slow
+    return (cell if is_plain else cell.translate(_PLAIN)).strip()
 
 
 def _number(cell: str) -> float:
