@@ -15,6 +15,18 @@ T = TypeVar("T")
 
 DEVICES = ("cpu", "cuda", "warp-cpu")
 _EAGER_CALLS = 2  # kernels load, and Adam makes its state, before anything is captured
+_CAPTURE_FIXES = (  # by the words of torch's, Warp's or CUDA's error
+    (
+        r"out of memory|Failed to allocate",
+        "The GPU lacks the memory. Lower `robots` or `horizon`, or close other programs that use it.",
+    ),
+    (
+        r"when stream is capturing|during CUDA graph capture",
+        "A task's terms must not make tensors, read values, or index with a list or a mask. "
+        "Make constants in __init__, and use slices.",
+    ),
+)
+_OTHER_CAPTURE_FIX = "Check the NVIDIA driver, or pass --device cpu."
 
 
 class Device:
@@ -32,8 +44,9 @@ class Device:
             if not self._warp.is_cuda_available():
                 raise InputError("Warp cannot use the GPU that torch sees. Update the NVIDIA driver.")
             torch.cuda.set_device(self.torch)
-            self._stream = torch.cuda.Stream(self.torch)
-            self._warp_stream = self._warp.stream_from_torch(self._stream)
+            # Warp frees memory on the null stream. That waits for Warp's own streams, but not for torch's.
+            self._warp_stream = self._warp.Stream(self._warp.device_from_torch(self.torch))
+            self._stream = self._warp.stream_to_torch(self._warp_stream)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -76,10 +89,12 @@ def _explaining_capture() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise InputError(
-            f"The step cannot become a CUDA graph: {str(error).splitlines()[0]} A task's terms must not make "
-            "tensors, read values, or index with a list or a mask. Make constants in __init__; use slices."
-        ) from error
+        first: BaseException = error
+        while first.__context__:  # ending a capture that has failed raises another error
+            first = first.__context__
+        said = f"{type(first).__name__}: {str(first).strip()}"
+        advice = next((fix for sign, fix in _CAPTURE_FIXES if re.search(sign, said)), _OTHER_CAPTURE_FIX)
+        raise InputError(f"The step cannot become a CUDA graph. {said}\n{advice}") from error
 
 
 def import_warp() -> Any:

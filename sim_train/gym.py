@@ -1,8 +1,8 @@
-"""Any task as a Gymnasium vector environment. Importing this registers the built-in `driftgate/NAME`."""
+"""Any task as a Gymnasium environment, vector or single. Importing this registers `driftgate/NAME`."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -30,12 +30,22 @@ class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
     has the weighted reward `terms`, and the training critic's `privileged` inputs.
     """
 
-    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}
 
     def __init__(
-        self, task: str | Path, num_envs: int = 64, *, settings: Sequence[str] = (), practice: bool = False
+        self,
+        task: str | Path,
+        num_envs: int = 64,
+        *,
+        settings: Sequence[str] = (),
+        practice: bool = False,
+        render_mode: str | None = None,
     ) -> None:
-        """`settings` are `--set` lines. `practice` adds the extra starts that training uses."""
+        """`settings` are `--set` lines. `practice` adds the extra starts that training uses.
+
+        Nothing is drawn. `render_mode` is taken all the same, as learners pass it unasked.
+        """
+        self.render_mode = render_mode
         self.agent, self.num_envs = Agent(load_task(task, settings)), num_envs
         scene, policy = self.agent.scene, self.agent.policy
         plant = Plant(scene, count=num_envs)
@@ -70,6 +80,9 @@ class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         reward, timed_out = info["terms"].sum(1), transition.done & ~transition.terminated
         return features, reward, transition.terminated.numpy(), timed_out.numpy(), info
 
+    def render(self) -> NoReturn:
+        raise InputError("These environments draw nothing. `driftgate watch` shows a trained run.")
+
     def _observe(self, transition: Transition) -> tuple[np.ndarray, dict[str, Any]]:
         features, self._carried = self.agent.policy.observe(transition.signals | {"state": self._state})
         info = {
@@ -79,7 +92,41 @@ class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         return features.numpy(), info
 
 
+class SingleTaskEnv(gymnasium.Env[np.ndarray, np.ndarray]):
+    """One robot of a `TaskEnv`, which is what `gymnasium.make` gives. It takes the same options."""
+
+    metadata = {"render_modes": []}
+
+    def __init__(self, task: str | Path, **options: Any) -> None:
+        self._vector = TaskEnv(task, 1, **options)
+        self.agent, self.render_mode = self._vector.agent, self._vector.render_mode
+        self.action_space = self._vector.single_action_space
+        self.observation_space = self._vector.single_observation_space
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._vector.np_random = self.np_random
+        features, info = self._vector.reset()
+        return features[0], _first_robot(info)
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        features, reward, terminated, truncated, info = self._vector.step(np.asarray(action)[None])
+        return features[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _first_robot(info)
+
+    def render(self) -> NoReturn:
+        self._vector.render()
+
+
+def _first_robot(info: dict[str, Any]) -> dict[str, Any]:
+    return {name: values[0] for name, values in info.items()}
+
+
 for _name in sorted(path.stem for path in BUILT_IN.glob("*.toml")):
     gymnasium.register(
-        f"driftgate/{_name}", vector_entry_point="sim_train.gym:TaskEnv", kwargs={"task": _name}
+        f"driftgate/{_name}",
+        entry_point="sim_train.gym:SingleTaskEnv",
+        vector_entry_point="sim_train.gym:TaskEnv",
+        kwargs={"task": _name},
     )

@@ -9,7 +9,7 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from firmware_bridge.errors import InputError
+from firmware_bridge.errors import CheckFailed, InputError
 from sim_train.physics.interface import Physics
 from sim_train.physics.model import Model
 from sim_train.physics.sensordata import split_sensors
@@ -17,7 +17,20 @@ from sim_train.randomization import Parameters
 
 _VARIED = ("body_mass", "body_inertia", "dof_frictionloss", "dof_damping", "geom_friction")
 _UNCONVERGED = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
-_MAX_ITERATIONS = 10  # a graph runs every solver iteration, converged or not
+_MORE_CONTACTS = 'Give the model <size nconmax="{contacts}"/>'
+_MORE_ROWS = 'Give the model <size njmax="{rows}"/>'
+_USE_THE_CPU = "Use --device cpu"
+_OVERFLOWS = {  # what ran out of room, and the fix, by the name of its bit
+    "NEFC": ("constraint rows", _MORE_ROWS),
+    "NJMAX_NNZ": ("the constraints' Jacobian", _MORE_ROWS),
+    "BROADPHASE": ("pairs of shapes that may touch", _MORE_CONTACTS),
+    "NARROWPHASE": ("contacts", _MORE_CONTACTS),
+    "CCD": ("collisions of convex shapes", _MORE_CONTACTS),
+    "HFIELD": ("contacts of one shape with a height field", "Make the field coarser, or the shape smaller"),
+    "CONTACT_MATCH": ("a contact sensor's matches", "Raise the model's numeric contact_sensor_maxmatch"),
+    "EPA_HORIZON": ("the depth of a convex collision", "Simplify the meshes, or use --device cpu"),
+    "TACTILE": ("a tactile sensor's pairs", _USE_THE_CPU),
+}
 
 
 class Warp(Physics):
@@ -30,7 +43,7 @@ class Warp(Physics):
         self.description = f"MuJoCo Warp {version('mujoco-warp')}"
         self._model = model
         self._device = wp.device_from_torch(torch.get_default_device())
-        contacts, rows = _capacity(model.mj)
+        self._contacts, self._rows = _capacity(model.mj)
         with wp.ScopedDevice(self._device):
             try:
                 self._m = mjw.put_model(model.mj, batch_sizes=dict.fromkeys(_VARIED, count))
@@ -38,9 +51,9 @@ class Warp(Physics):
                 raise InputError(
                     f"MuJoCo Warp cannot simulate this model: {error} Use --device cpu."
                 ) from None
-            self._d = mjw.make_data(model.mj, nworld=count, nconmax=contacts, njmax=rows)
+            self._d = mjw.make_data(model.mj, nworld=count, nconmax=self._contacts, njmax=self._rows)
         option = self._m.opt
-        option.graph_conditional, option.iterations = False, min(option.iterations, _MAX_ITERATIONS)
+        option.graph_conditional = False
         option.warn_overflow &= ~_UNCONVERGED
 
         self._fields = {name: wp.to_torch(getattr(self._m, name)) for name in _VARIED}
@@ -105,11 +118,24 @@ class Warp(Physics):
         return split_sensors(self._model, self._sensordata.clone())
 
     def check(self) -> None:
-        if (wp.to_torch(self._d.overflow) & ~_UNCONVERGED).any():
-            raise InputError(
-                "MuJoCo Warp ran out of room for contacts or constraints, so its physics is wrong. "
-                'Give the model more: <size nconmax="100" njmax="400"/>'
+        overflow = wp.to_torch(self._d.overflow) & ~_UNCONVERGED
+        if not overflow.any():
+            return
+        bits = int(np.bitwise_or.reduce(overflow.cpu().numpy()))
+        names = [flag.name for flag in mjw.OverflowType if flag & bits]
+        found = [self._explain_overflow(name) for name in names if name != "BADQACC"]
+        if "BADQACC" in names:  # first, as a robot that flies apart may overflow the rest
+            diverged = (
+                "The physics diverged: an acceleration was huge or not finite (BADQACC). "
+                "Lower the gains, add armature, or shorten the timestep."
             )
+            raise CheckFailed("\n".join([diverged, *found]))
+        raise InputError("\n".join(found))
+
+    def _explain_overflow(self, name: str) -> str:
+        what, fix = _OVERFLOWS.get(name, ("one of its buffers", _USE_THE_CPU))
+        fix = fix.format(contacts=2 * self._contacts, rows=2 * self._rows)
+        return f"MuJoCo Warp ran out of room for {what} ({name}), so its physics is wrong. {fix}."
 
     def _sense(self) -> None:
         """A step leaves the sensors at the state before it. Forces stay those of the step."""

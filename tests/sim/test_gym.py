@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.utils.env_checker import check_env
 from small import brief
 
 from firmware_bridge.errors import InputError
@@ -32,3 +33,25 @@ def test_its_observations_are_the_policys_own_features():
     hook.remove()
     with pytest.raises(InputError, match="must be finite"):
         env.step(np.full((2, 12), np.nan))
+
+
+@pytest.mark.filterwarnings("ignore:.*Box")  # the features have no bounds
+@pytest.mark.parametrize("task", ["cartpole", "quadruped", "arm", "pendubot"])
+def test_make_gives_one_robot_that_passes_gymnasiums_own_checks(task):
+    env = gymnasium.make(f"driftgate/{task}", settings=brief(task))
+    check_env(env.unwrapped)
+    vector = gymnasium.make_vec(f"driftgate/{task}", 1, settings=brief(task), render_mode=None)
+    assert np.array_equal(env.reset(seed=3)[0], vector.reset(seed=3)[0][0])
+    action = np.full(env.action_space.shape, 0.1, np.float32)
+    for _ in range(5):
+        _, reward, _, truncated, _ = env.step(action)
+        assert reward == vector.step(action[None])[1][0]
+    assert truncated
+
+
+def test_gymnasiums_own_vectoriser_takes_it():
+    envs = gymnasium.make_vec("driftgate/cartpole", 2, vectorization_mode="sync")
+    first = envs.reset(seed=0)[0]
+    assert first in envs.observation_space and not np.array_equal(*first)
+    with pytest.raises(InputError, match="driftgate watch"):
+        envs.render()
