@@ -1,5 +1,6 @@
 """`doctor` on the computer itself: its inference libraries, and on a Jetson its setup and install steps."""
 
+import inspect
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from cobs import cobs
+
 from deploy.engine import ENGINES, why_absent
 from deploy.finding import Finding, problem
 from deploy.jetson import Jetson, read_jetson
@@ -15,6 +18,9 @@ from deploy.jetson import Jetson, read_jetson
 _LIBRARIES = ("numpy", "onnxruntime", "onnxruntime-gpu", "tensorrt")
 _JETPACK_6, _JETPACK_6_1, _JETPACK_7 = (36,), (36, 4), (38,)  # their first L4T versions
 _JETPACK_6_WHEELS = "https://pypi.jetson-ai-lab.io/jp6/cu126"
+# Without the first two, pip installs cobs as pure Python, and says nothing.
+_APT_PACKAGES = "build-essential python3-dev python3-venv python3-libnvinfer"
+_DLA_COMPILER = "nvidia-l4t-dla-compiler"  # JetPack 6's TensorRT links to it
 _FOLLOW_THE_STEPS = "Follow the install steps above."
 
 
@@ -23,6 +29,7 @@ class Machine:
     jetson: Jetson | None
     libraries: dict[str, str]  # versions
     absent: dict[str, str]  # why, for each engine that is
+    compiled_cobs: bool = True
 
     @staticmethod
     def read(root: Path = Path("/")) -> "Machine":
@@ -30,9 +37,8 @@ class Machine:
         for name in _LIBRARIES:
             with suppress(metadata.PackageNotFoundError):
                 libraries[name] = metadata.version(name)
-        return Machine(
-            read_jetson(root), libraries, {name: why for name in ENGINES if (why := why_absent(name))}
-        )
+        absent = {name: why for name in ENGINES if (why := why_absent(name))}
+        return Machine(read_jetson(root), libraries, absent, compiled_cobs=inspect.isbuiltin(cobs.encode))
 
     @property
     def engines(self) -> list[str]:
@@ -69,7 +75,9 @@ class Machine:
         else:  # no CUDA build is known for it
             runtime = ["pip install '.[cpu]' 'numpy<2'"]
         return [
-            "sudo apt install python3-venv python3-libnvinfer",
+            f"sudo apt install {_APT_PACKAGES}",
+            # Not every image has it, and JetPack 7 has no such package. A line of its own may fail alone.
+            *([f"sudo apt install {_DLA_COMPILER}"] if l4t < _JETPACK_7 else []),
             "python3 -m venv --system-site-packages .venv && source .venv/bin/activate",
             *(
                 ["pip uninstall -y onnxruntime"]
@@ -82,6 +90,15 @@ class Machine:
     def findings(self, port: str | None = None) -> Iterator[Finding]:
         if not self.engines:
             yield problem("no_engine", f"No engine can run a policy. {self.absent['cpu']}", _FOLLOW_THE_STEPS)
+        elif "cpu" in self.absent and {"onnxruntime", "onnxruntime-gpu"} & self.libraries.keys():
+            yield problem("broken_runtime", self.absent["cpu"])
+        if not self.compiled_cobs:
+            detail = "cobs runs as pure Python, which slows every frame on the serial link."
+            fix = (
+                "Run `sudo apt install build-essential python3-dev`, "
+                "then `pip install --force-reinstall --no-cache-dir cobs`."
+            )
+            yield problem("slow_cobs", detail, fix)
         if {"onnxruntime", "onnxruntime-gpu"} <= self.libraries.keys():
             detail = "onnxruntime and onnxruntime-gpu share an import name, so one hides the other."
             fix = "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, and install only one."
@@ -97,7 +114,9 @@ class Machine:
             return
         if jetson.jetpack is None:
             yield problem("unknown_jetpack", "This L4T version is not known, so the steps are a best guess.")
-        if jetson.tensorrt_package and "tensorrt" not in self.libraries and "tensorrt" in self.absent:
+        if "libnvdla_compiler" in self.absent.get("tensorrt", "") and jetson.l4t < _JETPACK_7:
+            yield problem("no_tensorrt", self.absent["tensorrt"], f"Run `sudo apt install {_DLA_COMPILER}`.")
+        elif jetson.tensorrt_package and "tensorrt" not in self.libraries and "tensorrt" in self.absent:
             detail = f"apt has installed TensorRT {jetson.tensorrt_package}, and this Python cannot see it."
             fix = "Make the environment again from the system's python3, with --system-site-packages."
             yield problem("hidden_tensorrt", detail, fix)

@@ -1,20 +1,28 @@
 """ONNX Runtime on the CPU and on CUDA, with each of its silent fallbacks switched off."""
 
+import json
 import os
+import re
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deploy.engines.cuda import Gpu, GpuFault, Staging
 from deploy.engines.interface import BATCH_AXIS, Absent, Floats, width_of
+from deploy.engines.runtime_probe import runtime_crash
 from firmware_bridge.errors import DriftgateError, InputError
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _CUDA_OPTIONS = {"use_tf32": "0", "enable_cuda_graph": "1"}  # TF32, the default, keeps 10 bits of mantissa
 _RUNS_TO_CAPTURE = 3  # ONNX Runtime captures its CUDA graph after up to two ordinary runs
+# The words of its refusals to leave a node to the CPU, and to capture a graph that does.
+_NEEDS_THE_CPU = re.compile("assigned to the default CPU EP|graph capture feature|CUDA Graph feature")
 _EXPORT_AGAIN = "Export the bundle again."
 
 
@@ -45,7 +53,7 @@ class CudaEngine:
         with _loading("It needs version 1.18 or later, and the CUDA and cuDNN that it was built for."):
             if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed
                 ort.preload_dlls()
-            self._session = _open_session(graph, CUDA, single=True)
+            self._session = _open_on_cuda(graph)
             ports = self._session.get_inputs(), self._session.get_outputs()
             self._staging = Staging(self._gpu, *map(_widths, ports))
             self.inputs, self.outputs = self._staging.inputs, self._staging.outputs
@@ -87,6 +95,12 @@ def plain_session(graph: bytes) -> Any:
 
 def require_onnxruntime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it starts a thread that writes and uploads
+    crash = None if "onnxruntime" in sys.modules else runtime_crash()
+    if crash:
+        raise Absent(
+            f"ONNX Runtime crashes on this machine ({crash}). Install another release of it. On Arm, also "
+            "bring every core online: on a Jetson, choose a power mode that uses them all."
+        )
     try:
         import onnxruntime
     except ImportError as error:
@@ -117,9 +131,8 @@ def _loading(fix: str) -> Iterator[None]:
         raise InputError(f"ONNX Runtime cannot load the graph: {str(error).rstrip('. ')}. {fix}") from None
 
 
-def _open_session(graph: bytes, provider: str, *, single: bool) -> Any:
-    ort = require_onnxruntime()
-    options = ort.SessionOptions()
+def _session_options(*, single: bool) -> Any:
+    options = require_onnxruntime().SessionOptions()
     options.intra_op_num_threads = 1  # waking a pool costs more than these graphs do
     options.log_severity_level = 4  # failures are raised, and reported once
     # Q/DQ nodes then mean what ONNX says. The fused integer kernels saturate on some processors.
@@ -127,6 +140,11 @@ def _open_session(graph: bytes, provider: str, *, single: bool) -> Any:
     if single:
         options.add_free_dimension_override_by_name(BATCH_AXIS, 1)
         options.enable_mem_reuse = options.enable_cpu_mem_arena = False  # on rows, both only cost time
+    return options
+
+
+def _open_session(graph: bytes, provider: str, *, single: bool) -> Any:
+    ort, options = require_onnxruntime(), _session_options(single=single)
     if provider == CUDA:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     providers = [(provider, _CUDA_OPTIONS if provider == CUDA else {})]
@@ -135,6 +153,37 @@ def _open_session(graph: bytes, provider: str, *, single: bool) -> Any:
     if (taken := session.get_providers()[0]) != provider:
         raise RuntimeError(f"it took {taken} in place of {provider}")
     return session
+
+
+def _open_on_cuda(graph: bytes) -> Any:
+    try:
+        return _open_session(graph, CUDA, single=True)
+    except Exception as error:
+        nodes = _nodes_off_cuda(graph) if _NEEDS_THE_CPU.search(str(error)) else []
+        if not nodes:
+            raise
+        raise InputError(
+            f"ONNX Runtime's CUDA provider cannot run these nodes of the graph: {', '.join(nodes)}. "
+            "Pass --engine tensorrt or --engine cpu."
+        ) from None
+
+
+def _nodes_off_cuda(graph: bytes) -> list[str]:
+    """ONNX Runtime's error names none, but the profile of a run that may use the CPU does."""
+    options = _session_options(single=True)
+    with tempfile.TemporaryDirectory() as folder:
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        session = require_onnxruntime().InferenceSession(graph, options, providers=[CUDA, CPU])
+        widths = _widths(session.get_inputs())
+        session.run(None, {name: np.zeros((1, width), np.float32) for name, width in widths.items()})
+        events = json.loads(Path(session.end_profiling()).read_text())
+    if CUDA not in session.get_providers():  # it could not start, which is no node's fault
+        return []
+    return [
+        f"{event['args']['op_name']} ({event['name'].removesuffix('_kernel_time')})"
+        for event in events
+        if event.get("args", {}).get("provider") == CPU
+    ]
 
 
 def _widths(ports: list[Any]) -> dict[str, int]:

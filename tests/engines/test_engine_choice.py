@@ -1,15 +1,22 @@
 """ONNX Runtime on CUDA, `auto` and `bench`. The GPU is the stand-in."""
 
 import ctypes
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import onnx.parser
 import pytest
 
 from deploy.bundle import read_bundle
-from deploy.engine import require_onnxruntime
-from deploy.engines.onnx_runtime import CUDA
+from deploy.engine import open_engine, require_onnxruntime
+from deploy.engines.onnx_runtime import CPU, CUDA
 from deploy.latency import time_ticks
 from deploy.loading import load
+from firmware_bridge.errors import InputError
 
 
 @pytest.fixture
@@ -67,6 +74,53 @@ def test_cuda_verifies_through_pinned_and_device_memory(cli, has_cuda, bundle_pa
 def test_onnx_runtimes_own_fallback_to_the_cpu_is_an_error(cli, claims_cuda, bundle_path):
     result = cli("verify", bundle_path, "--engine", "cuda")
     assert result.code == 2 and "cuDNN" in result.err
+
+
+def test_a_node_that_cuda_lacks_is_named(claims_cuda, monkeypatch):
+    class Session(claims_cuda.InferenceSession):
+        """A CUDA provider with every kernel but Atan's. The profile is the real one's, relabelled."""
+
+        def __init__(self, graph, options, providers, **_):
+            if CPU not in providers:
+                raise RuntimeError("graph nodes that are assigned to the default CPU EP")
+            super().__init__(graph, options, providers=[CPU])
+
+        def get_providers(self):
+            return [CUDA, CPU]
+
+        def end_profiling(self):
+            path = Path(super().end_profiling())
+            events = json.loads(path.read_text())
+            for event in events:
+                if event["args"].get("op_name", "Atan") != "Atan":
+                    event["args"]["provider"] = CUDA
+            path.write_text(json.dumps(events))
+            return str(path)
+
+    monkeypatch.setattr(claims_cuda, "InferenceSession", Session)
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> '
+        "g (float[batch, 2] x) => (float[batch, 2] z) { y = Sin(x) z = Atan(y) }"
+    )
+    model.graph.node[1].name = "heading"
+    with pytest.raises(InputError, match=r"nodes of the graph: Atan \(heading\)\. Pass") as raised:
+        open_engine(model.SerializeToString(), "cuda")
+    assert "version" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "program", ["abort()", "class SessionOptions: pass\ndef InferenceSession(*_, **__): abort()"]
+)
+def test_a_runtime_that_aborts_takes_no_command_with_it(program, bundle_path, tmp_path):
+    abort = "from os import abort\nfrom resource import *\nsetrlimit(RLIMIT_CORE, (0, 0))\n"
+    (tmp_path / "onnxruntime.py").write_text(abort + program)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    for command, code in ((["doctor"], 1), (["bench", bundle_path], 2)):
+        result = subprocess.run(
+            [sys.executable, "-m", "driftgate", *command], env=environment, capture_output=True, text=True
+        )
+        said = " ".join((result.stdout + result.stderr).split())
+        assert result.returncode == code and "ONNX Runtime crashes on this machine (Aborted)" in said
 
 
 @pytest.mark.parametrize("command", ["verify", "bench", "run --port absent"])

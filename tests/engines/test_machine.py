@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+from cobs import cobs
+from cobs.cobs import _cobs_py
 
 from deploy.jetson import Clock, read_jetson
 from deploy.machine import Machine
@@ -123,3 +125,19 @@ def test_the_engines_are_probed_and_a_machine_with_none_fails(trt, driver, tmp_p
     driver.variable("devices").value = 0
     assert Machine.read(tmp_path).engines == ["cpu"]
     assert list(fixes(Machine(None, {}, dict.fromkeys(("cpu", "cuda", "tensorrt"), "")))) == ["no_engine"]
+
+
+@pytest.mark.parametrize(("l4t", "needs_dla"), [((36, "4.4"), True), ((39, "2.2"), False)])
+def test_the_steps_install_what_tensorrt_and_cobs_need(jetson, l4t, needs_dla):
+    steps = "\n".join(Machine(jetson(l4t), {}, {}).install_steps())
+    assert "python3-dev" in steps and ("nvidia-l4t-dla-compiler" in steps) == needs_dla
+
+
+def test_a_missing_dla_compiler_is_not_blamed_on_the_environment(jetson):
+    absent = {"tensorrt": "It is broken (libnvdla_compiler.so: cannot open shared object file)."}
+    assert "apt install nvidia-l4t-dla-compiler" in fixes(Machine(jetson(), {}, absent))["no_tensorrt"]
+
+
+def test_cobs_in_pure_python_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(cobs, "encode", _cobs_py.encode)
+    assert "python3-dev" in fixes(Machine.read(tmp_path))["slow_cobs"]
