@@ -1,9 +1,13 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# The release that the exporter is tested with. For a small CPU-only install, also set
-# PIP_EXTRA_INDEX_URL to PyTorch's CPU index.
+PIP := $(BIN)/pip install --quiet
+# The release that the exporter is tested with.
 TORCH ?= torch==2.13.0
+# Where torch comes from, if that can be reached. With an NVIDIA GPU it is empty, which leaves it to pip.
+TORCH_INDEX ?= $(shell nvidia-smi -L >/dev/null 2>&1 || echo https://download.pytorch.org/whl/cpu)
+PYBULLET := pybullet>=3.2.6
+HAS_PYTHON_H := import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))
 
 .PHONY: demo test lint install
 
@@ -27,9 +31,20 @@ $(VENV)/installed: pyproject.toml
 	@command -v $(firstword $(CC)) >/dev/null || { \
 	  echo "The firmware needs a C compiler. Run: sudo apt install build-essential"; exit 2; }
 	@$(PYTHON) -m venv $(VENV) || { echo "Python's venv is missing. Run: sudo apt install python3-venv"; exit 2; }
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[train,cpu]'
+	@$(PIP) --only-binary pybullet '$(PYBULLET)' 2>/dev/null || { \
+	  command -v $(firstword $(CXX)) >/dev/null && $(BIN)/python -c '$(HAS_PYTHON_H)' || { \
+	    echo "PyBullet has no wheel for this Python and processor. It needs a C++ compiler and Python's headers."; \
+	    echo "Run: sudo apt install build-essential python3-dev"; exit 2; }; \
+	  echo "Compiling PyBullet, which has no wheel for this Python and processor. This takes many minutes."; \
+	  $(PIP) '$(PYBULLET)'; }
+	@if [ -n '$(TORCH_INDEX)' ]; then \
+	  echo "Installing the CPU build of torch."; \
+	  $(PIP) --no-deps --retries 1 --timeout 15 --index-url '$(TORCH_INDEX)' '$(TORCH)' 2>/dev/null || \
+	    echo "It could not be had from $(TORCH_INDEX). Taking pip's own build, which may be several GB."; \
+	fi
+	$(PIP) '$(TORCH)' --editable '.[train,cpu]'
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --quiet --editable '.[train,cpu,warp,dev]'
+	$(PIP) --editable '.[train,cpu,warp,dev]'
 	touch $@

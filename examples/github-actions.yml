@@ -12,7 +12,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.11" # PyBullet has no wheel for a later one, and takes many minutes to compile
+      - name: Install the CPU build of torch, as pip's own is several GB
+        run: pip install 'torch==2.13.0' --index-url https://download.pytorch.org/whl/cpu
       - name: Install Driftgate
         run: pip install './driftgate[train,cpu]'
       - name: Run the suite
