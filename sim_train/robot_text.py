@@ -4,23 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.files import refuse_existing, write_atomically
+from firmware_bridge.files import write_atomically
 from firmware_bridge.outputs import Output, kinds
 from firmware_bridge.spec import ROBOT_FORMAT
 from firmware_bridge.toml_text import assignments, comment
 from sim_train.robot_file import Robot
 
 _TABLES = ("joints", "actuators", "sensors", "estimators", "uncertainty", "model_error")
-
-
-def refuse_existing_robot(path: Path, overwrite: bool, sources: Sequence[Path]) -> None:
-    """Call before the work. `sources` are never replaced."""
-    if path.suffix != ".toml":
-        raise InputError(f"{path} is to be a robot file. End its name in .toml.")
-    for each in (path, path.with_suffix(".xml")):
-        if each.resolve() in map(Path.resolve, sources):
-            raise InputError(f"Writing {each} would replace the original. Choose another --out.")
-        refuse_existing(each, overwrite)
 
 
 def robot_output(path: Path, overwrite: bool, inputs: Collection[Path]) -> Output:
