@@ -281,6 +281,22 @@ def test_a_coupled_gripper_is_refused_with_the_locks_that_import_it(imported):
     assert list(robot.spec.joints) == ["roll"]
 
 
+def test_a_linkage_imports_once_its_joints_are_locked_and_a_mimic_keeps_its_motor(imported):
+    gripper = sample("gripper-tendon.xml")
+    fingers = gripper[: gripper.index("<tendon>")]
+    motor = '<actuator><position joint="{}" kp="50" forcerange="-20 20"/></actuator></mujoco>'
+    linkage = (
+        fingers + '<equality><connect body1="l" body2="r" anchor="0 0 0"/></equality>' + motor.format("roll")
+    )
+    with pytest.raises(InputError, match=r"closes a linkage, on line 9.* Pass --lock left --lock right"):
+        imported(linkage)
+    assert list(imported(linkage, lock=["left", "right"])[0].spec.joints) == ["roll"]
+    mimic = fingers + '<equality><joint joint1="left" joint2="right"/></equality>' + motor.format("left")
+    with pytest.raises(InputError, match="Pass --lock right"):
+        imported(mimic)
+    assert imported(mimic, lock=["right"])[0].spec.actuated == ["left"]
+
+
 def test_a_substitution_is_named_with_its_line(imported):
     with pytest.raises(InputError, match=r"line 5 of substitution.urdf has \$\(optenv MOUNT 0 0 0.1\)"):
         imported(MODELS / "substitution.urdf")
