@@ -117,6 +117,6 @@ def test_bad_requests_leave_nothing_behind(run, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             adaptation.adapt(run, Station("mujoco"), tmp_path / "out", **options)
-    with pytest.raises(InputError, match="destroy the original"):
+    with pytest.raises(InputError, match="which this command reads"):
         adaptation.adapt(run, Station("mujoco"), run, overwrite=True)
     assert not (tmp_path / "out").exists()
