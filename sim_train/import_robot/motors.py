@@ -21,6 +21,7 @@ from sim_train.scene import MAX_RIG_TIMESTEP
 _GRAVITY = 9.81  # m/s^2
 _SMALLEST_MOTOR = 0.04  # of a leg's torque: a G1 has 5 N m at the wrists, and 139 N m at the knees
 _FULL_TORQUE_AT = 0.5  # rad of error; a tenth of that in m
+_MOST_SAG = 0.15  # of that error, under the limb's own weight
 _DAMPING_RATIO = 0.7
 _ARMATURE_PER_TORQUE, _MOST_ARMATURE = 0.002, 0.01  # of a geared motor
 _FRICTION_SHARE = 0.005
@@ -123,14 +124,19 @@ def _add_gains(
     for name, joint in joints.items():
         home[model.joint(name).qposadr] = joint["home"]
     mujoco.mj_setConst(model, mujoco.MjData(model))
-    lightest = free_inertias(model, home)
+    lightest, at_rest = free_inertias(model, home), mujoco.MjData(model)
+    at_rest.qpos = home
+    mujoco.mj_forward(model, at_rest)
     for name, motor in motors.items():
         joint, drive = model.joint(name), drives.get(name)
         if drive and (drive.kp or motor["mode"] == "torque"):
             motor |= {"kp": rounded(drive.kp), "kd": rounded(drive.kd)}
         elif motor["mode"] == "position":
             inertia, error = lightest[joint.dofadr[0]], _FULL_TORQUE_AT * (1 if turns(joint) else 0.1)
-            kp = min(motor["torque_limit"] / error, inertia * (0.4 / MAX_RIG_TIMESTEP) ** 2)
+            stiffness = motor["torque_limit"] / error
+            if motor.get("torque_limit_guessed"):  # which may be too modest to hold the limb up
+                stiffness = max(stiffness, abs(at_rest.qfrc_bias[joint.dofadr[0]]) / (_MOST_SAG * error))
+            kp = min(stiffness, inertia * (0.4 / MAX_RIG_TIMESTEP) ** 2)
             kd = min(2 * _DAMPING_RATIO * np.sqrt(kp * joint.M0[0]), 0.6 * inertia / MAX_RIG_TIMESTEP)
             motor |= {"kp": rounded(kp, 2), "kd": rounded(kd, 2)}
             guessed["gains"].append(name)

@@ -197,7 +197,9 @@ def test_a_limb_that_bears_no_weight_is_not_guessed_a_legs_torque(imported):
 
 
 def test_the_g1s_wrists_are_guessed_near_their_rating(imported, public_data):
-    motors = imported(public_data / "onnx-policies/unitree_rl_mjlab_g1/g1.xml")[0].spec.actuators
+    robot, findings = imported(public_data / "onnx-policies/unitree_rl_mjlab_g1/g1.xml")
+    motors = robot.spec.actuators
+    assert "sags" not in findings
     assert all(motor.torque_limit_guessed for motor in motors.values())
     assert 2.5 < motors["left_wrist_yaw_joint"].torque_limit <= 5
 
