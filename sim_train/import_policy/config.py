@@ -65,7 +65,7 @@ def gather_layout(
     check_inputs(
         layout, values["observations"], must_say_when_still=is_unitree or "observations" not in config.values
     )
-    check_gains(layout, robot, network, [gain for gain in ("kp", "kd") if gain not in given and not prefer])
+    check_gains(layout, robot, network, [gain for gain in ("kp", "kd") if gain not in given])
     if "still_below" not in clock:
         findings += _still_clock(layout, config)
     return layout, [*metadata.findings, *config.findings, *findings]

@@ -77,10 +77,11 @@ def _inputs(network: Network, joints: list[str]) -> dict[str, Any]:
             )
         return list(zip(inputs, parts, strict=False))
 
+    reads_goal = any(our_term(entry["term"]) == "goal" for entry in inputs)
     for entry in inputs:
         if (our_term(entry["term"]) or "").startswith("joint_"):
             entry["joints"] = joints or None
-        if entry["term"] == "phase":
+        if entry["term"] == "phase" and reads_goal:
             entry["still_below"] = UNITREE_STILL_BELOW
     for entry, scale in per_input("scale"):
         entry["scale"] = scale

@@ -67,5 +67,5 @@ def _check_sides(kp: dict[str, float]) -> None:
         raise InputError(
             f"The policy's kp differ between left and right: {'; '.join(pairs)}. "
             "An older mjlab lists them in the order of the model's actuators. Give kp and kd with --set, "
-            "in the order of the joints, or pass --set prefer=metadata if they are right."
+            "in the order of the joints."
         )

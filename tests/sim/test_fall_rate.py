@@ -6,6 +6,7 @@ import pytest
 
 from deploy.bundle import BASELINE, Bundle, read_bundle
 from sim_train.baseline import simulate_baseline
+from sim_train.evaluate import evaluate
 from sim_train.export.bundling import export
 from sim_train.subject import Subject
 
@@ -18,7 +19,8 @@ def untrained(quick_run, tmp_path_factory):
 
 
 def test_export_keeps_the_fall_rate_in_the_manifest(untrained):
-    assert untrained.description.fall_rate is not None
+    evaluated = evaluate(Subject.of_bundle(untrained), 128, seed=1).terminated_rate
+    assert untrained.description.fall_rate == pytest.approx(evaluated, abs=0.15)
     assert untrained.fall_rate == untrained.description.fall_rate
 
 

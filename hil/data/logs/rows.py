@@ -51,6 +51,7 @@ class Rows:
 
 def choose_rows(table: Table, log_map: LogMap) -> Rows:
     """Raises InputError if too little is usable. The findings name every row that is left out."""
+    _require_enough(table, len(table.places), "")
     clock, episode, findings = clock_of(table, log_map), episodes_of(table, log_map), list[Finding]()
     ticks, unit = _bounded(clock.ticks), seconds_per_tick(clock, log_map)
     columns = {name: _bounded(table.column(name)) for name in (*log_map.measured, *log_map.held)}
