@@ -14,8 +14,8 @@ from sim_train.agent import Agent
 from sim_train.device import Device
 from sim_train.evaluate import evaluate
 from sim_train.learning.loop import Loop
-from sim_train.learning.team import joined
-from sim_train.preflight import idle_results, randomisation_warnings, reward_warnings
+from sim_train.learning.team import joined, will_lead
+from sim_train.preflight import idle_results, randomisation_warnings, refuse_idle_success, reward_warnings
 from sim_train.progress import WARNING, Progress, silent
 from sim_train.run import RECORD, SUMMARY, Record, Run, run_files, run_output, versions
 from sim_train.seeds import stream
@@ -55,6 +55,9 @@ def train(
 
     Ctrl-C saves a checkpoint, then raises KeyboardInterrupt. Under `torchrun`, later ranks get None.
     """
+    inputs = run_files(start_from) if start_from else []
+    if will_lead():  # a refusal comes before the checks, which take time
+        run_output(out, overwrite or resume, inputs).check()
     where, agent, warnings = Device(device), Agent(setup, stream(seed, "weights")), []
 
     def report(stage: str, share: float | None, detail: str) -> None:
@@ -76,11 +79,10 @@ def train(
         if symmetry and not is_symmetric(agent, symmetry):
             symmetry = None
             warn([f"Training without left-right symmetry, since the policy of {start_from} has none."])
+    idle = idle_results(agent, stream(seed, "final"))
+    if not (resume and (out / RECORD).exists()):  # a run that has begun may be finished
+        refuse_idle_success(agent, idle)
     record = Record(seed=seed, versions=versions(), setup=setup, behaviour=agent.behaviour())
-    inputs = [
-        *(run_files(start_from) if start_from else ()),
-        Path(setup.task_file) if setup.task_file else None,
-    ]
     with ExitStack() as writing:
         with joined(where.is_cuda) as team:
             if not team.leads:
@@ -90,7 +92,6 @@ def train(
             folder = writing.enter_context(output.growing(_stopped_in(output, record) if resume else None))
             run = _reopen(folder, record) if resume else Run.create(folder, record)
             run.check_behaviour(agent)
-            idle = idle_results(agent, stream(seed, "final"))
             warn([*randomisation_warnings(agent), *reward_warnings(idle)])
             loop = Loop(run, agent, seed, symmetry, where, team)
             loop.run(report)
