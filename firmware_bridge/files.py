@@ -3,16 +3,7 @@
 import os
 from pathlib import Path
 
-from firmware_bridge.errors import InputError, WriteFailed
-
-
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Call before the work that ends in writing the file `path`."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
-    make_folder(path.parent)
+from firmware_bridge.errors import WriteFailed
 
 
 def cache_folder() -> Path:

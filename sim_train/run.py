@@ -2,7 +2,6 @@
 
 import json
 import platform
-import shutil
 import zlib
 from collections.abc import Collection, Mapping
 from importlib.metadata import version
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from deploy.bundle import read_bundle
 from firmware_bridge.errors import InputError
-from firmware_bridge.files import make_folder, write_atomically
+from firmware_bridge.files import write_atomically
 from firmware_bridge.outputs import Output, kinds
 from firmware_bridge.outputs.claim import finish_replacing
 from firmware_bridge.outputs.output import is_litter
@@ -81,17 +80,6 @@ def run_output(path: Path, overwrite: bool, inputs: Collection[Path | None] = ()
     return Output(path, _PARTS, overwrite, inputs, _EXTRAS)
 
 
-def refuse_existing_run(path: Path, overwrite: bool) -> None:
-    if path.is_file():
-        raise InputError(f"{path} is a file. A run is a folder: choose another name.")
-    if not path.exists() or all(is_litter(file.name) for file in path.iterdir()):
-        return
-    if not (path / RECORD).exists():
-        raise InputError(f"{path} is a folder with other files in it. Choose a new or empty one.")
-    if not overwrite:
-        raise InputError(f"{path} already holds a run. Choose another folder, or pass --overwrite.")
-
-
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -111,20 +99,8 @@ class Run:
             )
 
     @staticmethod
-    def create(path: Path, record: Record, overwrite: bool = False) -> "Run":
-        """Overwriting removes only what a run is made of."""
-        refuse_existing_run(path, overwrite)
-        make_folder(path)
-        for name in (
-            METRICS,
-            SUMMARY,
-            REPLAY,
-            PAGE,
-            ADAPTATION,
-            *(f"{each}.safetensors" for each in CHECKPOINTS),
-        ):
-            (path / name).unlink(missing_ok=True)
-        shutil.rmtree(path / EVENTS, ignore_errors=True)
+    def create(path: Path, record: Record) -> "Run":
+        """Start a run in a folder that `run_output` has given."""
         write_atomically(path / RECORD, record.model_dump_json(indent=1).encode())
         return Run(path)
 

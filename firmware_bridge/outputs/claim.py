@@ -8,8 +8,8 @@ then on the replacement goes through: if the command is killed, the next one in 
 import fcntl
 import json
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,15 +41,14 @@ class Claim:
                 raise InputError(
                     f"Another command is writing {folder / name}. Wait for it, or choose another name."
                 )
-            self._home = folder / Path(tempfile.mkdtemp(prefix=PREFIX, dir=folder)).name
+            self._home = folder / f"{PREFIX}{secrets.token_hex(8)}"
             self.draft = self._home / _DRAFT
             try:
-                self._home.chmod(folder.stat().st_mode & 0o7777 | 0o700)  # others may share the folder
-                self.draft.mkdir()
+                self.draft.mkdir(parents=True)
                 (self._home / _NAMES).write_bytes(b"\0".join(map(os.fsencode, names)))
                 self._lock = (self._home / _NAMES).open("r+b")
             except OSError:
-                shutil.rmtree(self._home)
+                shutil.rmtree(self._home, ignore_errors=True)
                 raise
             fcntl.flock(self._lock, fcntl.LOCK_EX)
 
@@ -88,7 +87,7 @@ def _clear_dead_claims(folder: Path) -> set[str]:
     """Returns the names that living commands hold."""
     held: set[str] = set()
     for home in folder.glob(f"{PREFIX}*"):
-        if home.is_symlink() or not home.is_dir():
+        if home.is_symlink() or not home.is_dir() or not os.access(home, os.R_OK | os.X_OK):
             continue
         if not (home / _NAMES).exists():
             with suppress(OSError):  # killed as it began. A folder with any file in it is not touched
@@ -101,7 +100,8 @@ def _clear_dead_claims(folder: Path) -> set[str]:
             except BlockingIOError:
                 held.update(map(os.fsdecode, names.read().split(b"\0")))
                 continue
-        _clear(home)
+        if home.stat().st_uid in (os.getuid(), folder.stat().st_uid):  # anyone can leave a journal in /tmp
+            _clear(home)
     return held
 
 
@@ -161,4 +161,8 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
 
 def _sync(path: Path) -> None:
     with _opened(path) as descriptor:
-        os.fsync(descriptor)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            if not path.is_dir():  # some file systems cannot sync a folder
+                raise

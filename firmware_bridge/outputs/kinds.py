@@ -61,6 +61,10 @@ class Kind:
             comment = self.comment % (_SEAL + self._digest(content))
             write_atomically(path, content.removesuffix(self.trailer) + comment + self.trailer)
 
+    def has_same_content(self, unsealed: Path, sealed: Path) -> bool:
+        """Whether the two files differ only by the checksum."""
+        return sealed.is_file() and unsealed.read_bytes() == self._without_seal(sealed.read_bytes())[0]
+
     def _without_seal(self, content: bytes) -> tuple[bytes, bytes | None]:
         assert self.comment is not None
         before, after = (re.escape(part).replace(b"\\\n", b"\r?\n") for part in self.comment.split(b"%s"))
@@ -87,7 +91,7 @@ def starts_like(pattern: bytes) -> Callable[[Path], bool]:
 
 def json_with(*keys: str) -> Callable[[Path], bool]:
     """Recognises a JSON object that has all these keys near its start."""
-    return starts_like(b"".join(b'(?=.*"%s": )' % key.encode() for key in keys) + rb"\{")
+    return starts_like(b"".join(rb'(?=.*"%s"\s*:)' % key.encode() for key in keys) + rb"(\xef\xbb\xbf)?\s*\{")
 
 
 def _is_bundle(path: Path) -> bool:
@@ -125,6 +129,8 @@ ROBOT = Kind("a robot file", starts_like(rb"# (Imported from |Fitted by `driftga
 MODEL = Kind("a robot's model", _is_model_of_a_robot, _MARKUP)
 TASK = Kind("a task file", starts_like(rb"# .*driftgate[\s#]+demo[\s#]+--task"), _TOML)
 MAP = Kind("a proposed map", starts_like(rb"# Proposed for"), _TOML)
-CALIBRATION = Kind("a calibration", starts_like(rb'format = \d+\r?\nrobot = "'), _TOML)
+CALIBRATION = Kind(
+    "a calibration", starts_like(rb'format = \d+\r?\nrobot = "[^#]*\n\[(joints|sensors)\.'), _TOML
+)
 MP4 = Kind("a video", starts_like(rb".{4}ftypisom.*x264 - core"), _MP4_FREE_BOX)
 GIF = Kind("a video", starts_like(rb"GIF89a\x80\x02\xe0\x01"), _GIF_COMMENT, trailer=b";")  # 640 by 480

@@ -206,17 +206,25 @@ class Output:
             self._refuse_others_files()
             new = sorted(files_in(source), key=lambda name: name == self._last)
             earlier = self._earlier()
-            kept_as = {name: spare_name(self.folder, name) for name in self._worth_keeping(earlier, new)}
+            kept_as = {
+                name: spare_name(self.folder, name) for name in self._worth_keeping(earlier, source, new)
+            }
             claim.replace(source, new, [name for name in earlier if name not in new], kept_as)
         for name, spare in kept_as.items():
             _tell_kept(self.folder / name, spare)
         return True
 
-    def _worth_keeping(self, earlier: Mapping[str, Kind], new: Collection[str]) -> Iterator[str]:
+    def _worth_keeping(
+        self, earlier: Mapping[str, Kind], source: Path, new: Collection[str]
+    ) -> Iterator[str]:
         """The files that have to make way, and may be the only copy of something."""
         for name, kind in earlier.items():
+            path = self.folder / name
+            may_be_edited = kind.origin_of(path) == "unproven" and not kind.has_same_content(
+                path, source / name
+            )
             has_no_successor = name in self.parts and name not in new
-            if kind.origin_of(self.folder / name) == "unproven" or (kind.is_evidence and has_no_successor):
+            if may_be_edited or (kind.is_evidence and has_no_successor):
                 yield name
         for name in new:
             if name not in earlier and os.path.lexists(self.folder / name):

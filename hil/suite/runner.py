@@ -16,8 +16,7 @@ from firmware_bridge.outputs.claim import finish_replacing
 from hil.suite.approval import baseline_of, choose_approvers, keep_as_baseline
 from hil.suite.case import Outcome, outcome_of, run_trial, stored_outcome
 from hil.suite.file import Trial, read_suite
-from hil.suite.outputs import JUNIT, reports_output, suite_output
-from hil.suite.outputs import SUMMARY as SUMMARY
+from hil.suite.outputs import JUNIT, SUMMARY, reports_output, suite_output
 from hil.suite.reports import junit, markdown
 from hil.verdict.margins import find_margins
 from hil.verdict.result import EXIT_CODES, Comparison, Verdict
