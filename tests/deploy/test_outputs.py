@@ -93,6 +93,18 @@ def test_a_file_from_before_seals_is_replaced_and_kept(tmp_path, caplog):
     assert "kept as map.toml.old2" in caplog.text
 
 
+def test_a_file_from_before_seals_is_not_kept_if_the_new_one_is_the_same(tmp_path):
+    (tmp_path / "map.toml").write_bytes(PROPOSAL)
+    OutputFile(tmp_path / "map.toml", kinds.MAP, overwrite=True).write(PROPOSAL)
+    assert list(contents(tmp_path)) == ["map.toml"]
+
+
+def test_a_hand_written_file_is_not_taken_for_one_from_before_seals(tmp_path):
+    (tmp_path / "rex.toml").write_text('format = 1\nrobot = "quadruped"\n')
+    with pytest.raises(InputError, match="not a calibration that Driftgate wrote"):
+        OutputFile(tmp_path / "rex.toml", kinds.CALIBRATION, overwrite=True).check()
+
+
 def test_each_released_format_is_known_as_its_own_kind_alone():
     known = {
         "bundle-format-1.dgate": kinds.BUNDLE,
