@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from deploy.contract import Contract
 from firmware_bridge.errors import InputError
+from firmware_bridge.plausible import check_numbers
 from firmware_bridge.schema import parse
 from firmware_bridge.spec import RobotSpec
 from sim_train.export.graphs import policy_widths, to_onnx
@@ -36,7 +37,10 @@ def as_configured(robot: Robot, layout: Layout) -> Robot:
             values["actuators"][name][gain] = value
     for motor in values["actuators"].values():
         motor["mode"] = "position" if motor["kp"] else "torque"
-    return Robot(parse(RobotSpec, values, "The robot, with the policy's gains and default pose"), robot.mjcf)
+    source = "The robot, with the policy's gains and default pose"
+    spec = parse(RobotSpec, values, source)
+    check_numbers(spec, source)
+    return Robot(spec, robot.mjcf)
 
 
 class Wrapped:

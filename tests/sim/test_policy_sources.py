@@ -196,8 +196,9 @@ CLOCKED = STALE + "  velocity_commands: {params: {}}\n  gait_phase: {params: {pe
         (CLOCKED, "whether that stops at a command of zero"),
         (STALE.replace("[0, 1, 2]", "[0, 1, -1]"), "a motor of its own"),
         (STALE.replace("[0, 1, 2]", "[0, 1, 2, 7]"), "drives 4 motors, and the robot has 3"),
+        (LAYOUT.replace("[10, 20, 30]", "1e39"), "actuators.a.kp"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_could_be_misread_is_refused_for_its_true_reason(gather, arm, config, message):
     with pytest.raises(InputError, match=message):
