@@ -25,8 +25,8 @@ _UPKIE_HEIGHT, _UPKIE_WHEEL = 0.312, 0.05  # of its centre of mass, and the whee
 _DESK_ARM_SPAN = 0.716  # the tutorial's arm, across its workspace
 
 _BIPED_PACE = 0.7  # of a quadruped's speed and cadence: it balances on one foot, and its legs are heavier
-_KNEE_TRAVEL = 2.0  # rad for which a bent knee lifts its foot by the leg's length, at the margin
-_LOOSEST_BOUND = 0.4  # of the largest command; a motionless robot then meets the bounds in under a tenth
+_KNEE_TRAVEL = 2.0  # rad that a bent knee turns, for each leg's length that it lifts its foot
+_LOOSEST_BOUND = 0.4  # of the largest command: standing still then succeeds for about a tenth of the commands
 
 
 @dataclass(frozen=True)

@@ -70,12 +70,16 @@ def read_drives(model: mujoco.MjModel, report: Report) -> dict[str, Drive]:
             continue
         joint = model.joint(model.actuator_trnid[index, 0]).name
         by_joint[joint].append(actuator.drive())
-        noted["reversed_actuator"] += [joint] * actuator.is_reversed
-        noted["actuator_dynamics"] += [joint] * actuator.has_extra_terms
+        if actuator.is_reversed:
+            noted["reversed_actuator"].append(joint)
+        if actuator.has_extra_terms:
+            noted["actuator_dynamics"].append(joint)
     drives = {joint: _combined(parts) for joint, parts in by_joint.items()}
     for joint, drive in drives.items():
-        noted["several_actuators"] += [joint] * (len(by_joint[joint]) > 1)
-        noted["speed_actuator"] += [joint] * bool(drive.kd and not drive.kp)
+        if len(by_joint[joint]) > 1:
+            noted["several_actuators"].append(joint)
+        if drive.kd and not drive.kp:
+            noted["speed_actuator"].append(joint)
         if drive.torques and abs(sum(drive.torques)) > 1e-3 * drive.limit:
             noted["uneven_limit"].append(joint)
     for kind, (what, fix) in _FINDINGS.items():

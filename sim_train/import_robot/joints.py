@@ -14,7 +14,7 @@ from sim_train.import_robot.source import Source
 
 Table = dict[str, dict[str, Any]]
 
-OVERSPEED = 1.25  # over the rated speed, before the firmware stops the robot
+_OVERSPEED = 1.25  # over the rated speed, before the firmware stops the robot
 _NOISE = {"noise": 0.001, "velocity_noise": 0.05}  # rad and rad/s; a tenth of that in m
 _FINDINGS = {
     "home": (
@@ -45,8 +45,8 @@ def read_joints(source: Source, model: mujoco.MjModel, report: Report) -> Table:
     for joint in moving:
         values = _range(joint, source, noted, report)
         values = {"home": _home(joint, source, values.get("range"), noted)} | values
-        if speed := source.ratings.speeds.get(joint.name):
-            values["velocity_limit"] = rounded(OVERSPEED * speed)
+        if joint.name in source.ratings.speeds:
+            values["velocity_limit"] = rounded(_OVERSPEED * source.ratings.speeds[joint.name])
         unit = 1 if turns(joint) else 0.1
         joints[joint.name] = values | {name: rounded(size * unit) for name, size in _NOISE.items()}
     report.stop_if_refused()
@@ -92,7 +92,8 @@ def _home(joint: Any, source: Source, allowed: Span | None, noted: dict[str, lis
         return home
     low, high = allowed
     if joint.name in source.pose:
-        noted["keyframe"] += [joint.name] * (not low <= home <= high)
+        if not low <= home <= high:
+            noted["keyframe"].append(joint.name)
         return min(max(home, low), high)
     if low < home < high:
         return home

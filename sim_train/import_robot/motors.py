@@ -72,7 +72,8 @@ def read_motors(
         if not stated[name]:
             motors[name]["torque_limit_guessed"] = True
             guessed["torque_limit"].append(name)
-        guessed["torque_mode"] += [name] * (not by_position)
+        if not by_position:
+            guessed["torque_mode"].append(name)
         if drive and drive.no_load_speed:
             motors[name]["no_load_speed"] = rounded(drive.no_load_speed)
         elif name in source.ratings.speeds:

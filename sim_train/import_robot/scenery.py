@@ -61,5 +61,5 @@ def _unpair(spec: mujoco.MjSpec, names: set[str]) -> None:
 def _listed(geoms: list[mujoco.MjsGeom]) -> str:
     names = [geom.name for geom in geoms if geom.name][:_MOST_NAMES]
     if len(names) < len(geoms):
-        names.append(f"{len(geoms) - len(names)} {'others' if names else 'with no name'}")
+        names.append(f"{len(geoms) - len(names)} {'more' if names else 'with no name'}")
     return ", ".join(names)

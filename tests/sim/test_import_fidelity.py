@@ -267,7 +267,7 @@ def test_scenery_is_left_out_with_a_finding(imported):
         robot, findings = imported(source)
         mj = at_home(robot)[0]
         assert (mj.body_geomnum[0], mj.geom("ground").pos[2]) == (1, floor_height)
-        assert "step, 1 others" in findings["scenery"]
+        assert "step, 1 more" in findings["scenery"]
         assert "table" in findings["other_bodies"]
 
 

@@ -7,7 +7,7 @@ import re
 import mujoco
 import pytest
 import torch
-from small import EXAMPLES
+from small import EXAMPLES, QUICK
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.schema import parse
@@ -20,6 +20,7 @@ from sim_train.scaling import scale_balance, scale_velocity
 from sim_train.starter import new_task
 from sim_train.task_file import Setup, load_task
 from sim_train.tasks.quadruped import QuadrupedSettings
+from sim_train.training import train
 
 SEGWAY = """<mujoco><compiler angle="radian"/><worldbody><body name="body" pos="0 0 0.05"><freejoint/>
 <geom type="box" pos="0 0 0.25" size="0.03 0.08 0.2" mass="3"/>{}</body></worldbody>
@@ -121,6 +122,12 @@ def test_a_cart_that_cannot_fall_gets_no_balance_task(tmp_path):
 def test_a_speed_bound_above_every_command_is_refused():
     with pytest.raises(InputError, match=r"max_speed_error = 0.2 m/s for 100% of the commands"):
         check("quadruped", "settings.forward=0.15", "settings.sideways=0.1", "settings.episode=0.2")
+
+
+def test_training_refuses_such_a_task_before_it_writes(tmp_path):
+    with pytest.raises(InputError, match="does nothing succeeds"):
+        train(load_task("cartpole", [*QUICK, "settings.tolerance=4"]), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_target_that_the_tool_is_already_on_is_refused(tmp_path):
