@@ -27,7 +27,7 @@ constexpr bool dg_holds_a_command(const UART *) { return SERIAL_BUFFER_SIZE > DG
 #endif
 constexpr bool dg_holds_a_command(const void *) { return true; }
 
-static_assert(dg_holds_a_command(static_cast<decltype(LINK) *>(nullptr)),
+static_assert(dg_holds_a_command(static_cast<decltype(&LINK)>(nullptr)),
               "The serial port's receive buffer is too small for this robot's commands, of "
               DG_TEXT(DG_COMMAND_BYTES) " bytes. " DG_BUFFER_ADVICE);
 
