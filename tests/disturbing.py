@@ -25,6 +25,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+import onnx
 from small import SAMPLES
 
 import driftgate
@@ -34,6 +35,23 @@ from sim_train.run import Run
 from sim_train.spec_file import BUILT_IN
 
 _STEPS = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")  # audit events that change a folder
+NETWORK = """<ir_version: 8, opset_import: ["" : 17]>
+policy (float[1, 1] obs) => (float[1, 1] actions) { actions = Neg(obs) }"""
+_LAYOUT = """
+rate = 50
+joints = ["cart"]
+default_pose = "home"
+kp = 0
+kd = 0
+action_scale = 1
+observations = [{ term = "joint_pos" }]
+"""
+_TASK = """
+robot = "cartpole"
+task = "cartpole"
+settings = { episode = 1.2, hold = 0.5 }
+train = { monitor = [8], monitor_episodes = 8, discount = 0.7 }
+"""
 _SUITE = """
 [every_case]
 bundle = "policy.dgate"
@@ -61,6 +79,11 @@ COMMANDS = {
     ),
     "export": Command("export {run} --out {out}/p.dgate", "p.dgate", SAMPLES / "bundle-format-1.dgate"),
     "import-robot": Command(f"import robot {BUILT_IN}/cartpole.xml --out {{out}}/robot.toml", "robot.toml"),
+    "import-policy": Command(
+        "import policy net.onnx --robot cartpole --config layout.toml --task task.toml --out {out}/p.dgate",
+        "p.dgate",
+        SAMPLES / "bundle-format-1.dgate",
+    ),
     "import-log": Command("import log a.csv b.csv --robot cartpole --map map.toml --out {out}", "b.mcap"),
     "suite": Command("hil suite suite.toml --jobs 1 --out {out}", "junit.xml"),
 }
@@ -77,7 +100,9 @@ def write_inputs(folder):
         (folder / name).write_text("\n".join(["time,q1,q2,tau1", *rows]))
     joints = "cart = { position = 'q1', torque = 'tau1' }\npole = { position = 'q2' }"
     (folder / "map.toml").write_text(f"time = 'time'\n[joints]\n{joints}\n")
-    (folder / "suite.toml").write_text(_SUITE)
+    for name, text in {"suite.toml": _SUITE, "layout.toml": _LAYOUT, "task.toml": _TASK}.items():
+        (folder / name).write_text(text)
+    onnx.save(onnx.parser.parse_model(NETWORK), folder / "net.onnx")
     shutil.copy(SAMPLES / "bundle-format-1.dgate", folder / "policy.dgate")
 
 
@@ -251,16 +276,18 @@ def main():
     parser.add_argument("--run", type=Path, help="to prune or export")
     parser.add_argument("--disk", type=Path, help="a small, empty file system, which is filled")
     parser.add_argument("--rerun", action="store_true", help="run the command again after each mishap")
+    parser.add_argument("--extra", default="", help="further flags for the kills and fills, such as --jobs 2")
     for name in ("--kills", "--fills", "--seed"):
         parser.add_argument(name, type=int, default=1)
     options = parser.parse_args()
-    for name in ("prune", "export", "import_robot", "import_logs", "run_gate"):
+    for name in ("prune", "export", "import_robot", "import_policy", "import_logs", "run_gate"):
         getattr(driftgate, name)  # imported once, and not in every fork
     write_inputs(options.work)
     bench_arguments = [path and path.absolute() for path in (options.work, options.run, options.disk)]
     with contextlib.chdir(options.work):
         bench, rng = Bench(COMMANDS[options.command], *bench_arguments), random.Random(options.seed)
         bench.stop_at_every_step()
+        bench.words += options.extra.split()
         for mishap, rounds in ((bench.kill, options.kills), (bench.fill, options.fills)):
             for number in range(rounds):
                 mishap(rng, replacing=number % 4 != 3)

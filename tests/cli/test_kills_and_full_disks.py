@@ -10,7 +10,7 @@ import pytest
 
 @pytest.mark.parametrize("command", disturbing.COMMANDS)
 def test_no_output_is_lost_or_left_half_written(command, quick_run, tmp_path):
-    rounds = "8" if command.startswith("import") else "1"
+    rounds = "8" if command in ("import-robot", "import-log") else "1"
     options = ["--run", quick_run, "--kills", rounds, "--fills", rounds]
     done = subprocess.run(
         [sys.executable, disturbing.__file__, command, tmp_path, *options],

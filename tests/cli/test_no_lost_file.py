@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import onnx
 import pytest
-from disturbing import contents
+from disturbing import NETWORK, contents
 from small import QUICK, SAMPLES, as_flags
 
 import driftgate
@@ -18,8 +18,6 @@ from hil.rig.station import Station
 from hil.suite.runner import run_suite
 from sim_train.run import Run
 
-NETWORK = """<ir_version: 8, opset_import: ["" : 17]>
-policy (float[1, 1] obs) => (float[1, 1] actions) { actions = Neg(obs) }"""
 DEAD_MOTOR = "name = 'dead motor'\nfaults = ['motor_strength=0']"
 
 
