@@ -129,6 +129,8 @@ def _carry_out(home: Path, journal: _Journal) -> None:
     folder, last = home.parent, journal.new[-1]
     source = folder / journal.source
     if (source / last).exists():
+        for name in journal.new:  # first, since only this needs space
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name in sorted(journal.kept_as, key=lambda name: name != last):
             if not os.path.lexists(folder / journal.kept_as[name]):
                 (folder / name).rename(folder / journal.kept_as[name])
@@ -137,7 +139,6 @@ def _carry_out(home: Path, journal: _Journal) -> None:
             (folder / name).unlink(missing_ok=True)
         for name in journal.new:
             if os.path.lexists(source / name):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (source / name).replace(folder / name)
         _sync(folder)
     (home / _JOURNAL).unlink()

@@ -144,9 +144,6 @@ class Output:
 
     def _refuse_inputs(self) -> None:
         inputs = [path for path in self.inputs if path is not None]
-        for source in inputs:
-            if _real(source).is_relative_to(_real(self.unfinished)):
-                raise InputError(f"{source} is an input, and would be discarded. Move it elsewhere first.")
         sources = {_real(path): path for path in inputs}
         files = [file for path in inputs for file in (path, *(path.rglob("*") if path.is_dir() else ()))]
         identities = {_identity(file): file for file in files if file.exists()}
@@ -178,6 +175,9 @@ class Output:
         """Only its own files go, and only with `overwrite`. What is left is moved out of the way."""
         if not os.path.lexists(self.unfinished):
             return
+        for source in filter(None, self.inputs):
+            if _real(source).is_relative_to(_real(self.unfinished)):
+                raise InputError(f"{source} is an input, and would be discarded. Move it elsewhere first.")
         if self.overwrite and self.unfinished.is_dir() and not self.unfinished.is_symlink():
             stopped = replace(self, folder=self.unfinished, inputs=())
             with closing(Claim(self.unfinished, list(self.parts))):
@@ -220,9 +220,8 @@ class Output:
         """The files that have to make way, and may be the only copy of something."""
         for name, kind in earlier.items():
             path = self.folder / name
-            may_be_edited = kind.origin_of(path) == "unproven" and not kind.has_same_content(
-                path, source / name
-            )
+            is_unproven = kind.origin_of(path) == "unproven"
+            may_be_edited = is_unproven and not kind.has_same_content(path, source / name)
             has_no_successor = name in self.parts and name not in new
             if may_be_edited or (kind.is_evidence and has_no_successor):
                 yield name

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from deploy.bundle import read_bundle
 from firmware_bridge.files import write_atomically
+from firmware_bridge.outputs import Output
 from firmware_bridge.outputs.claim import finish_replacing
+from firmware_bridge.outputs.output import files_in
 from hil.suite.approval import baseline_of, choose_approvers, keep_as_baseline
 from hil.suite.case import Outcome, outcome_of, run_trial, stored_outcome
 from hil.suite.file import Trial, read_suite
@@ -65,10 +67,8 @@ def run_suite(
             finish_replacing(baseline_of(trial))
     finish_replacing(out)
     approvers = choose_approvers(trials) if approve else []
-    is_finished = (out / JUNIT).exists()
-    output = suite_output(path, trials, out, overwrite or (approve and not is_finished))
-    stopped_in = output.unfinished if output.unfinished.is_dir() else None if is_finished else out
-    with output.growing(None if overwrite or approve else stopped_in) as place:
+    output = suite_output(path, trials, out, overwrite or (approve and not (out / JUNIT).exists()))
+    with output.growing(None if overwrite or approve else _stopped_in(output)) as place:
         result = _run_trials(trials, place, jobs or cores(), approve, say)
         for trial, outcome in zip(trials, result.cases, strict=True):
             if trial in approvers and not outcome.problems:
@@ -77,6 +77,13 @@ def run_suite(
             write_atomically(draft / SUMMARY, markdown(path.stem, result.verdict, result.cases).encode())
             write_atomically(draft / JUNIT, junit(path.stem, result.cases))
     return result
+
+
+def _stopped_in(output: Output) -> Path | None:
+    """Where to carry on, unless the suite has finished."""
+    if files_in(output.unfinished):
+        return output.unfinished
+    return None if (output.folder / JUNIT).exists() else output.folder
 
 
 def _run_trials(

@@ -81,7 +81,8 @@ def files_no_larger_than(size):
     ],
 )
 def test_overwrite_spares_inputs_and_users_files(line, cli, run, cartpole_files, bundle_path, monkeypatch):
-    monkeypatch.chdir(folder := cartpole_files)
+    folder = cartpole_files
+    monkeypatch.chdir(folder)
     shutil.copy(bundle_path, "policy.dgate")
     shutil.copy(SAMPLES / "recording-format-1.mcap", "old.mcap")
     onnx.save(onnx.parser.parse_model(NETWORK), "policy.onnx")
@@ -207,6 +208,21 @@ class TestSuite:
             summary.write("Signed off.\n")
         with unharmed(tmp_path), pytest.raises(InputError, match="has been edited"):
             run_suite(file, tmp_path / "out", overwrite=True)
+
+    def test_a_stopped_replacement_leaves_the_old_results_and_resumes(self, suite, tmp_path):
+        def stop(_):
+            raise KeyboardInterrupt
+
+        file = suite("name = 'a'", "name = 'b'", common="faults = ['joint_swap=cart,pole']\nexpect = 'drift'")
+        out = tmp_path / "out"
+        run_suite(file, out, jobs=1)
+        before, said = contents(out), []
+        with pytest.raises(KeyboardInterrupt):
+            run_suite(file, out, jobs=1, overwrite=True, say=stop)
+        assert contents(out).items() > before.items()
+        run_suite(file, out, jobs=1, say=said.append)
+        assert said[0] == "Resuming: 1 of 2 cases are done." and contents(out).keys() == before.keys()
+        assert contents(out)["01-a/rig.mcap"] != before["01-a/rig.mcap"]
 
     def test_a_cut_recording_from_a_command_is_not_judged(self, suite, bundle_path, tmp_path):
         Station("mujoco").record(driftgate.read_bundle(bundle_path), tmp_path / "whole.mcap", 2)

@@ -150,6 +150,15 @@ def test_stopped_work_is_kept_beside_the_old_output_and_can_be_resumed(tmp_path)
     assert not output.unfinished.exists()
 
 
+def test_stopped_work_may_be_read_and_is_then_not_discarded(tmp_path):
+    write_notes(notes(tmp_path / "c.unfinished"), "note 1")
+    output = notes(tmp_path, overwrite=True, inputs=[tmp_path / "c.unfinished/a"])
+    write_notes(output, "note 2")
+    with pytest.raises(InputError, match="would be discarded"), output.growing():
+        pass
+    assert contents(tmp_path / "c.unfinished") == dict.fromkeys("abc", b"note 1")
+
+
 def test_two_commands_cannot_write_one_output(tmp_path):
     (tmp_path / "alias").symlink_to(tmp_path)
     with notes(tmp_path).draft():
