@@ -5,7 +5,7 @@ arrays alike, with one column for each motor. `drive_torque` is what `dg_safety.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,14 +66,27 @@ def has_inner_target(robot: RobotSpec) -> bool:
 
 
 def inner_target(
-    motors: Motors, target: Array, speed: Array, command: Array, timestep: float
+    motors: Motors, target: Array, speed: Array, command: Array, repeated: Array, timestep: float
 ) -> tuple[Array, Array]:
-    """The target that a servo's own loop follows, and its speed, one step on. It brakes in time to arrive."""
+    """The target that a servo's own loop follows, and its speed, one step on. It brakes in time to arrive.
+
+    `repeated` is true where the command equals the one before it. Real STS3215s then drop their acceleration
+    limit: they ramp along a sine, and leap at a step that is sent at every tick.
+    """
     away = command - target
-    fastest = ((2 * motors.acceleration_limit * abs(away)) ** 0.5).clip(max=motors.rate_limit)
-    change = motors.acceleration_limit * timestep
+    acceleration = motors.acceleration_limit + repeated * _UNLIMITED
+    fastest = ((2 * acceleration * abs(away)) ** 0.5).clip(max=motors.rate_limit)
+    change = acceleration * timestep
     speed = (away / timestep).clip(-fastest, fastest).clip(speed - change, speed + change)
     return target + speed * timestep, speed
+
+
+def inner_targets(motors: Motors, commands: Array, repeated: Array, timestep: float) -> Iterator[Array]:
+    """A servo's inner target at each step, from rest at the first command. Arrays start (steps, ...)."""
+    target, speed = commands[0], 0 * commands[0]
+    for command, is_repeated in zip(commands, repeated, strict=True):
+        target, speed = inner_target(motors, target, speed, command, is_repeated, timestep)
+        yield target
 
 
 def drive_torque(motors: Motors, command: Array, position: Array, velocity: Array) -> Array:

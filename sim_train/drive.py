@@ -22,7 +22,7 @@ class Drive:
         longest = robot.uncertainty.delay[1]
         if plant.on_host:  # a fault may have taken it past the range
             longest = max(longest, round(float(plant.parameters["delay"].max()), 6))
-        depth = math.ceil(longest * robot.rate) + 1
+        depth = math.ceil(longest * robot.rate) + 1 + self._has_inner_target
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
         self.hold = torch.zeros(plant.count, len(motors))  # the command while the gains ramp
@@ -44,29 +44,29 @@ class Drive:
         """Run one control period. `ramp` is (physics steps, robots, 1): the output's share."""
         plant = self._plant
         self._sent.copy_(torch.cat([command[None], self._sent[:-1]]))
-        for substep, arrived in enumerate(self._sent[self._age, self._rows]):
-            plant.step(self.torque(arrived) * ramp[substep], sense=substep == self._substeps - 1)
+        arrived = self._sent[self._age, self._rows]
+        if self._has_inner_target:
+            repeated = arrived == self._sent[self._age + 1, self._rows]
+            arrived = torch.stack([self.follow(*step) for step in zip(arrived, repeated, strict=True)])
+        for substep, target in enumerate(arrived):
+            plant.step(self.torque(target) * ramp[substep], sense=substep == self._substeps - 1)
 
-    def torque(self, command: Tensor) -> Tensor:
-        """What the PD loop asks for in the next physics step, with `command` in force."""
+    def torque(self, target: Tensor) -> Tensor:
+        """What the PD loop asks for in the next physics step: of a command, or of a servo's inner target."""
         plant = self._plant
         if plant.noisy_loop:
             readings = plant.measure_joints(plant.position, plant.velocity)
             position, velocity = plant.driven(readings["joint_pos"]), plant.driven(readings["joint_vel"])
         else:
             position, velocity = plant.driven(plant.position) + self._zero, plant.driven(plant.velocity)
-        return drive_torque(plant.motors, self.follow(command), position, velocity)
+        return drive_torque(plant.motors, target, position, velocity)
 
-    def aim(self, target: Tensor, speed: Tensor) -> None:
-        """Set the servos' inner targets, for robots that start in motion."""
+    def follow(self, command: Tensor, repeated: Tensor) -> Tensor:
+        """Move the servos' inner targets one physics step towards `command`, and give them."""
+        plant = self._plant
+        target, speed = inner_target(
+            plant.motors, self._target, self._target_speed, command, repeated, plant.timestep
+        )
         self._target.copy_(target)
         self._target_speed.copy_(speed)
-
-    def follow(self, command: Tensor) -> Tensor:
-        """Move the servos' inner targets one physics step towards `command`, and give them."""
-        if not self._has_inner_target:
-            return command
-        plant = self._plant
-        target, speed = inner_target(plant.motors, self._target, self._target_speed, command, plant.timestep)
-        self._target_speed.copy_(speed)
-        return self._target.copy_(target)
+        return target

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from deploy.recording import Readings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.stats import Values
+from sim_train.actuator import has_inner_target
 
 Item = TypeVar("Item")
 _SETTLING_TICKS = 3  # before a window, for the motors' lag to forget how it was started
+_SERVO_MEMORY = 1.0  # s of commands that decide where a servo's inner target is
 _ON_TIME = 0.25  # of a period
 _GAP_PERIODS, _GAP_S = 3.5, 0.02  # a step of a log that is longer than both is a gap, and not jitter
 
@@ -52,6 +54,16 @@ class Windows:
 
     def start(self, name: str) -> Values:
         return self.sensors[name][:, self.lead]
+
+
+def command_memory(robot: RobotSpec) -> float:
+    """For how many seconds a command still tells on the motors, beyond its delay and their lag."""
+    return _SERVO_MEMORY * has_inner_target(robot)
+
+
+def repeats(command: Values) -> Values:
+    """1 where a command, in rows of (..., ticks, motors), equals the one before it."""
+    return (np.diff(command, axis=-2, prepend=command[..., :1, :]) == 0).astype(float)
 
 
 def late_steps(episode: Readings, robot: RobotSpec) -> NDArray[np.bool_]:
@@ -102,15 +114,18 @@ def cut(
     if not places:
         return None
     places = spread_evenly(places, most)
-    spans = [(episodes[index], slice(tick - lead, tick + ticks + 1)) for index, tick in places]
+    lead += round(command_memory(robot) / period)
+    wanted = np.array([tick for _, tick in places])[:, None] + np.arange(-lead, ticks + 1)
+    # Before its episode began, a robot is taken to have been as it then was.
+    spans = [(episodes[index], rows.clip(min=0)) for (index, _), rows in zip(places, wanted, strict=True)]
     delays = np.median([episode.delay[rows] for episode, rows in spans], axis=1)
-    time = np.array([episode.device_time[rows] for episode, rows in spans])
+    time = np.array([episode.device_time[rows] for episode, rows in spans]) + wanted.clip(max=0) * period
     return Windows(
         sensors={
             name: np.array([each.sensors[name][rows] for each, rows in spans], float)
             for name in robot.sensor_widths
         },
-        command=np.array([episode.command[rows.start : rows.stop - 1] for episode, rows in spans], float),
+        command=np.array([episode.command[rows[:-1]] for episode, rows in spans], float),
         time=time - time[:, lead, None],
         delay=np.nan_to_num(delays, nan=np.nan if timed is None else timed),
         lead=lead,

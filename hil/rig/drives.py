@@ -27,6 +27,8 @@ class Drives:
         self._is_exact = self._is_drive.all() and np.all([self._kp_factor == 1, self._kd_factor == 1])
         self._target: Floats | None = None
         self._target_speed = np.zeros(len(actuators))
+        self._command = np.zeros(len(actuators))
+        self._steps_unchanged, self._substeps = np.zeros(len(actuators)), plant.scene.substeps
 
     def reset(self) -> None:
         """A servo that is switched on starts its inner target where it stands."""
@@ -41,8 +43,11 @@ class Drives:
         position, velocity = (sensors[name][self._columns] for name in ("joint_pos", "joint_vel"))
         previous = position if self._target is None else np.where(powered, self._target, position)
         speed = 0 * position if self._target is None else self._target_speed * powered
+        self._steps_unchanged = (self._steps_unchanged + 1) * (commands["target"] == self._command)
+        self._command = commands["target"].copy()
+        repeated = self._steps_unchanged >= self._substeps
         self._target, self._target_speed = inner_target(
-            motors, previous, speed, commands["target"], self._timestep
+            motors, previous, speed, self._command, repeated, self._timestep
         )
         # At its limit the firmware shrinks the gains that it sends. Training's drives keep theirs.
         saturated = self._by_position & np.isclose(np.abs(commands["torque"]), motors.limit)

@@ -9,7 +9,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 from torch import Tensor
 
-from hil.data.windows import Windows, between, mean_commands
+from hil.data.windows import Windows, between, command_memory, mean_commands, repeats
 from hil.stats import Values
 from hil.sysid.imu import BaseImu
 from hil.sysid.inverse_dynamics.rigid_body import Bodies
@@ -80,19 +80,18 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     """
     model, timestep, robots = plant.model, plant.timestep, plant.count // len(windows)
     assert isinstance(plant.physics, MujocoBatch)
-    lead = math.ceil(-windows.time[:, 0].min() / timestep)
-    edges = np.arange(-lead, math.ceil(windows.time[:, -1].max() / timestep) + 1)
+    lead = math.ceil((-windows.time[:, 0].min() - command_memory(model.scene.robot)) / timestep)
+    before = np.arange(-lead, 1) * timestep
     splines = [CubicSpline(*each) for each in zip(windows.time, windows.sensors["joint_pos"], strict=True)]
     position, velocity = (
-        np.array([each((edges[: lead + 1] * timestep).clip(min=each.x[0]), order) for each in splines])
-        for order in (0, 1)
+        np.array([spline(before.clip(min=spline.x[0]), order) for spline in splines]) for order in (0, 1)
     )
     if not windows.derived_velocity:
         velocity[:, -1] = windows.start("joint_vel")
     position, velocity = position.repeat(robots, 0), velocity.repeat(robots, 0)
     windows = windows.some(np.arange(len(windows)).repeat(robots).tolist())
     times = windows.time / timestep  # from here on, in physics steps
-    commands = _by_step(mean_commands(times, windows.command, edges - delay[:, None] / timestep))
+    commands = _targets(plant, times, windows.command, delay / timestep, lead)
 
     offset = plant.parameters["encoder_offset"].numpy()
     plant.physics.restart(*_start_state(model, windows, position[:, -1] - offset, velocity[:, -1]))
@@ -101,9 +100,8 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     drive.reset(plant.everyone)
     # Before the start, the measured motion says what the motors were doing.
     driven = [_by_step(each[..., model.actuated]) for each in (position, velocity)]
-    drive.aim(driven[0][0], driven[1][0])
     for command, at, speed in zip(commands[:lead], *driven, strict=False):
-        asked = actuator.drive_torque(plant.motors, drive.follow(command), at, speed)
+        asked = actuator.drive_torque(plant.motors, command, at, speed)
         plant.torque.lerp_(actuator.motor_torque(plant.motors, asked, speed), plant.follow)
 
     if model.sensors:
@@ -128,6 +126,18 @@ def replay_positions(parameters: ParameterSet, robots: Values, windows: Windows)
     position = replay(plant, windows, np.where(np.isnan(timed), fitted, timed))["joint_pos"]
     position += plant.parameters["encoder_offset"].numpy()[:, None]
     return position.reshape(len(windows), len(robots), *position.shape[1:]).swapaxes(0, 1)
+
+
+def _targets(plant: Plant, times: Values, command: Values, delay: Values, lead: int) -> Tensor:
+    """What the PD loops follow at each physics step, from `lead` before the start. Times are in steps."""
+    earlier = round(command_memory(plant.scene.robot) / plant.timestep)
+    edges = np.arange(-lead - earlier, math.ceil(times[:, -1].max()) + 1) - delay[:, None]
+    commands = _by_step(mean_commands(times, command, edges))
+    if not earlier:
+        return commands
+    repeated = _by_step(mean_commands(times, repeats(command), edges)).round()
+    targets = list(actuator.inner_targets(plant.motors, commands, repeated, plant.timestep))
+    return torch.stack(targets[earlier:])
 
 
 def _start_state(model: Model, windows: Windows, position: Values, velocity: Values) -> tuple[Values, Values]:

@@ -64,7 +64,7 @@ def test_an_xl330_gives_the_torque_of_its_voltage(error, speed):
 def test_a_servos_target_keeps_within_its_limits_and_arrives():
     motors, (target, speed), speeds = motors_of(scene_of("so101")), np.zeros((2, 6)), []
     for _ in range(100):
-        target, speed = actuator.inner_target(motors, target, speed, np.ones(6), 0.005)
+        target, speed = actuator.inner_target(motors, target, speed, np.ones(6), False, 0.005)
         speeds.append(speed[0])
     assert max(speeds) == pytest.approx(5.29) and np.abs(np.diff(speeds)).max() / 0.005 < 39.0
     assert target == pytest.approx(1, abs=1e-3)
@@ -109,3 +109,11 @@ def test_a_bad_servo_is_explained(tmp_path, old, new, message):
     (tmp_path / "robot.toml").write_text((EXAMPLES / "xl330/robot.toml").read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         load_robot(tmp_path / "robot.toml")
+
+
+def test_a_command_that_is_sent_twice_is_approached_at_the_rate_limit_alone():
+    steps, commands = np.arange(12), np.r_[np.zeros((1, 6)), np.ones((11, 6))]
+    targets = np.array(list(actuator.inner_targets(motors_of(scene_of("so101")), commands, steps > 4, 0.005)))
+    speeds = np.diff(targets[:, 0]) / 0.005
+    assert speeds[:4] == pytest.approx(38.96 * 0.005 * np.arange(1, 5), rel=1e-3)
+    assert speeds[4:] == pytest.approx(5.29)

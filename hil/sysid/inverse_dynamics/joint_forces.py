@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 
+from hil.data.windows import command_memory
 from hil.stats import Values
 from hil.sysid.inverse_dynamics.trajectory import Trajectory
 from sim_train import actuator
@@ -89,19 +90,21 @@ class Joints:
 
     def _target(self, motors: actuator.Motors, delay_steps: float) -> Values:
         """The last few are kept, since most parameters change nothing here."""
-        key, timestep = (
-            (delay_steps, *motors.rate_limit, *motors.acceleration_limit),
-            self._trajectory.grid.timestep,
-        )
+        key = (delay_steps, *motors.rate_limit, *motors.acceleration_limit)
         if key not in self._targets:
-            command = _single(self._trajectory.commands(delay_steps * timestep))
-            if actuator.has_inner_target(self._model.scene.robot):
-                target, speed = self._position[:, 0], self._velocity[:, 1]  # it is never far from the joint
-                for step in range(command.shape[1]):
-                    target, speed = actuator.inner_target(motors, target, speed, command[:, step], timestep)
-                    command[:, step] = target
-            self._targets = dict(list(self._targets.items())[-_KEPT:]) | {key: command}
+            kept = list(self._targets.items())[-_KEPT:]
+            self._targets = dict(kept) | {key: self._follow(motors, delay_steps)}
         return self._targets[key]
+
+    def _follow(self, motors: actuator.Motors, delay_steps: float) -> Values:
+        trajectory, timestep = self._trajectory, self._trajectory.grid.timestep
+        earlier = round(command_memory(self._model.scene.robot) / timestep)
+        commands = _single(trajectory.commands(delay_steps * timestep, earlier))
+        if not earlier:
+            return commands
+        repeated = _single(trajectory.repeated(delay_steps * timestep, earlier))
+        targets = actuator.inner_targets(motors, commands.swapaxes(0, 1), repeated.swapaxes(0, 1), timestep)
+        return np.stack(list(targets)[earlier:], axis=1)
 
 
 def _single(values: ArrayLike) -> Values:

@@ -14,7 +14,7 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Slerp
 
 from deploy.recording import RecordedEpisode
-from hil.data.windows import spread_evenly, timed_delay, unbroken_stretches
+from hil.data.windows import command_memory, repeats, spread_evenly, timed_delay, unbroken_stretches
 from hil.stats import Values
 from hil.sysid.imu import BaseImu
 from hil.sysid.parameters import longest_delay
@@ -119,11 +119,21 @@ class Trajectory:
         means = (weights @ values.reshape(*values.shape[:2], -1))[self.valid]
         return means.reshape(len(means), *values.shape[2:])
 
-    def commands(self, delay: float) -> Values:
-        """The mean command in force during each step. `delay` counts only where none was timed."""
+    def commands(self, delay: float, earlier: int = 0) -> Values:
+        """The mean command in force during each step, and during so many `earlier` ones.
+
+        `delay` counts only where none was timed.
+        """
+        return self._in_force(self.command, delay, earlier)
+
+    def repeated(self, delay: float, earlier: int) -> Values:
+        """Likewise, 1 where that command equals the one before it."""
+        return self._in_force(repeats(self.command), delay, earlier).round()
+
+    def _in_force(self, rows: Values, delay: float, earlier: int) -> Values:
         late = delay if self.delay is None else self.delay[:, None]
-        edges = np.concatenate([self.time, self.time[:, -1:] + self.grid.timestep], axis=1) - late
-        sums = np.cumsum(self.command * np.diff(self.command_time)[:, None], axis=0)
+        edges = self.time[:, :1] + np.arange(-earlier, self.time.shape[1] + 1) * self.grid.timestep - late
+        sums = np.cumsum(rows * np.diff(self.command_time)[:, None], axis=0)
         at_edges = [np.interp(edges, self.command_time, np.r_[0, column]) for column in sums.T]
         return np.diff(np.stack(at_edges, axis=-1), axis=1) / self.grid.timestep
 
@@ -163,7 +173,8 @@ def resample(
         return None
     places = spread_evenly(places, max(1, round(seconds / PIECE)))
     imu = BaseImu(model) if model.floating else None
-    pieces = [_Piece(episodes[index], rows, start, grid, unknown, imu) for index, rows, start in places]
+    history = unknown + command_memory(model.scene.robot)
+    pieces = [_Piece(episodes[index], rows, start, grid, history, imu) for index, rows, start in places]
     offsets = np.cumsum([0.0, *(np.ptp(each.command_time) for each in pieces[:-1])])
     offsets -= [each.command_time[0] for each in pieces]
     command_time = [each.command_time[:-1] + offset for each, offset in zip(pieces, offsets, strict=True)]
@@ -183,7 +194,10 @@ def resample(
 
 
 class _Piece:
-    """Times count from `start`. Past the ends of its stretch, a piece holds still."""
+    """Times count from `start`. Past the ends of its stretch, a piece holds still.
+
+    It keeps the commands of `history` seconds before its first step.
+    """
 
     def __init__(
         self,
@@ -191,10 +205,11 @@ class _Piece:
         rows: slice,
         start: float,
         grid: Grid,
-        delay: float,
+        history: float,
         imu: BaseImu | None,
     ) -> None:
-        first, last = episode.device_time[rows].searchsorted(start + grid.time[[0, -1]] + [-delay, grid.hop])
+        span = start + grid.time[0] - history, start + grid.time[-1] + grid.hop
+        first, last = episode.device_time[rows].searchsorted(span)
         rows = slice(rows.start + max(first - 1, 0), min(rows.start + last + 1, rows.stop))
         time = episode.device_time[rows] - start
         asked = grid.time.clip(time[0], time[-1])
@@ -206,7 +221,7 @@ class _Piece:
             self.angular_velocity = CubicSpline(time, rates)(asked)
         self.command = episode.command[rows.start : rows.stop - 1].astype(float)
         self.command_time = time.copy()
-        self.command_time[0] = min(time[0], grid.time[0] - delay)
+        self.command_time[0] = min(time[0], grid.time[0] - history)
         self.command_time[-1] = max(time[-1], grid.time[-1] + grid.timestep)
         timed = episode.delay[rows][np.isfinite(episode.delay[rows])]
         self.delay = float(np.median(timed)) if len(timed) else np.nan
