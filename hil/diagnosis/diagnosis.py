@@ -142,9 +142,9 @@ def _check_wiring(
     isolation: FaultIsolation | None,
     healthy: Healthy,
 ) -> tuple[list[Cause], Sequence[RecordedEpisode], FaultIsolation | None]:
-    """A sound fit shows sound wiring, so mistakes are looked for only where the fit found something."""
+    """The mistakes, with the episodes and their fit as they are once those are undone."""
     causes: list[Cause] = []
-    while len(causes) < _MOST_MISTAKES and (isolation is None or isolation.excess > 1):
+    while len(causes) < _MOST_MISTAKES:
         found = (
             wiring.by_motion(isolation, episodes, healthy.opening)
             if isolation

@@ -130,13 +130,14 @@ class FaultIsolation:
         error = np.where(resolved > _UNSEEN**2, error, np.inf)
         rates, ranges = self._rates[: len(size)], mean.gains @ np.c_[np.diag(reference.reach), loose.T]
         smallest = self._mean_over_places(reference.smallest)
-        threshold = np.maximum(upper_quantile(ranges, error, freedom, rates / 2), smallest)
         reach = upper_quantile(
             ranges * np.pad(1 - directions, ((0, 0), (0, len(freed))), constant_values=1),
             error,
             freedom,
             OUTSIDE_THE_INTERVAL / 2,
         )
+        # A change must be more than chance, and its whole interval must lie past what does not matter.
+        threshold = np.maximum(upper_quantile(ranges, error, freedom, rates / 2), smallest + reach)
         detectable = threshold + upper_quantile(ranges, error, freedom, OUTSIDE_THE_INTERVAL)
         odds = (
             mean.weight * size * (2 * mean.size - size) * resolved / (1 + resolved) - np.log1p(resolved)

@@ -13,7 +13,8 @@ from hil.diagnosis.isolation import FaultIsolation
 from hil.faults.catalogue import Fault
 from hil.faults.wiring import channel_maps
 from hil.stats import Values
-from hil.sysid.inverse_dynamics.fit import fit, trajectory_of, unexplained_by
+from hil.sysid.inverse_dynamics.contacts import at_stops
+from hil.sysid.inverse_dynamics.fit import Fit, fit, trajectory_of, unexplained_by
 from hil.sysid.parameters import ParameterSet
 from sim_train.physics.model import Model
 
@@ -42,8 +43,8 @@ def by_motion(
     parameters, reference = as_read.fit.parameters, as_read.reference
     robot = parameters.model.scene.robot
     sample = trajectory_of(parameters, episodes, _SCREENED) or as_read.fit.trajectory
-    screened = {}
-    for fault in _mistakes(robot, _likeliest_swaps(as_read)):
+    is_amiss, screened = as_read.excess > 1, {}
+    for fault in _mistakes(robot, _likeliest_swaps(as_read) if is_amiss else []):
         encoders, motors = channel_maps(robot, [fault])
         if _could_start(parameters.model, episodes, encoders):
             rewired = sample.rewired(encoders.T, motors.T)
@@ -64,10 +65,12 @@ def by_motion(
         )
         mended = FaultIsolation(fit(swapped, trajectory, reference.prior(parameters)), reference)
         gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
-        explains = gain > -_BETTER and mended.excess < as_read.excess / 2
-        # A robot that falls fits poorly however it is wired, but far better the right way.
-        stands_out = any(each.is_fault for each in as_read.misfits)
-        if explains or (stands_out and min(gain, to_beat - screened[fault]) > 2 * _BETTER):
+        explains = is_amiss and gain > -_BETTER and mended.excess < as_read.excess / 2
+        # A robot that falls, or whose model is rough, fits poorly however it is wired, but far better the
+        # right way. So does a joint that is put against its stop, whose force is then unknown.
+        is_far_better = min(gain, to_beat - screened[fault]) > 2 * _BETTER
+        stands_out = any(misfit.is_fault for misfit in as_read.misfits)
+        if explains or (is_far_better and (stands_out or _is_clear_of_stops(mended.fit, fault))):
             found.append((fault, mended, gain))
     if not found:
         return None
@@ -92,6 +95,15 @@ def by_motion(
             f" The motion fits {' or '.join(mirrored)} as well, and only its start speaks against that."
         )
     return Rewiring(_cause(fault, evidence), mended.fit.parameters, _undo(fault, episodes, robot), mended)
+
+
+def _is_clear_of_stops(mended: Fit, fault: Fault) -> bool:
+    """Whether the joints that `fault` names spend most of their time away from their stops."""
+    model = mended.parameters.model
+    columns = [
+        index for index, name in enumerate(model.scene.robot.joints) if name in (fault.joint, fault.other)
+    ]
+    return bool(at_stops(model, mended.trajectory)[:, columns].mean(0).max() < 0.5)
 
 
 def opening_of(episodes: Sequence[RecordedEpisode]) -> Values:

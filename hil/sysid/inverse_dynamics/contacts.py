@@ -13,7 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from hil.stats import Values
 from hil.sysid.inverse_dynamics.rigid_body import RigidBody
-from sim_train.physics.model import floor_pairs
+from hil.sysid.inverse_dynamics.trajectory import Trajectory
+from sim_train.physics.model import Model, floor_pairs
 
 _NEAR_GROUND = 0.025  # of the robot's size: a body this near may touch, whatever the readings' errors
 _NEAR_STOP = 0.02  # of a joint's range
@@ -100,17 +101,17 @@ class Contacts:
         return axes[..., 3:] * carried.sum(1)[:, None] + np.cross(axes[..., :3], carried @ arms)
 
     def _stops(self) -> Iterator[Values]:
-        model, trajectory = self._rigid.model, self._rigid.trajectory
-        for column, (joint, dof) in enumerate(zip(model.joint_ids, model.dof_index, strict=True)):
-            if not model.mj.jnt_limited[joint]:
-                continue
-            low, high = model.mj.jnt_range[joint]
-            from_middle = np.abs(trajectory.position[..., column, None] - (low + high) / 2)
-            share = trajectory.mean_of_steps(from_middle > (0.5 - _NEAR_STOP) * (high - low))
+        model, torque = self._rigid.model, _FORCE * self._weight * self._size
+        for share, dof in zip(at_stops(model, self._rigid.trajectory).T, model.dof_index, strict=True):
             if share.any():
-                yield (
-                    share[..., None] * np.eye(model.mj.nv)[dof, :, None] * _FORCE * self._weight * self._size
-                )
+                yield share[:, None, None] * np.eye(model.mj.nv)[dof, :, None] * torque
+
+
+def at_stops(model: Model, trajectory: Trajectory) -> Values:
+    """(windows, joints): the share of each window that a joint spends near one of its stops, or past it."""
+    low, high = model.mj.jnt_range[model.joint_ids].T
+    is_near = np.abs(trajectory.position - (low + high) / 2) > (0.5 - _NEAR_STOP) * (high - low)
+    return trajectory.mean_of_steps(is_near & model.mj.jnt_limited[model.joint_ids].astype(bool))
 
 
 def _size(rigid: RigidBody) -> float:

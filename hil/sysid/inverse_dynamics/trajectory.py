@@ -14,7 +14,7 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Slerp
 
 from deploy.recording import RecordedEpisode
-from hil.data.windows import command_memory, repeats, spread_evenly, timed_delay, unbroken_stretches
+from hil.data.windows import command_memory, repeats, timed_delay, unbroken_stretches
 from hil.stats import Values
 from hil.sysid.imu import BaseImu
 from hil.sysid.parameters import longest_delay
@@ -151,7 +151,7 @@ class Trajectory:
 def resample(
     model: Model, episodes: Sequence[RecordedEpisode], seconds: float, window: float
 ) -> Trajectory | None:
-    """Evenly spread pieces of the episodes, up to `seconds` in all. None if no window fits in them."""
+    """Pieces from all over the episodes, up to `seconds` in all. None if no window fits in them."""
     episodes = list(episodes)
     periods = [float(np.median(np.diff(each.device_time))) for each in episodes if each.steps]
     if not periods:
@@ -171,7 +171,8 @@ def resample(
     ]
     if not places:
         return None
-    places = spread_evenly(places, max(1, round(seconds / PIECE)))
+    travel = np.array([_travel(episodes[index], start) for index, _, start in places])
+    places = [places[row] for row in _livelier(travel, max(1, round(seconds / PIECE)))]
     imu = BaseImu(model) if model.floating else None
     history = unknown + command_memory(model.scene.robot)
     pieces = [_Piece(episodes[index], rows, start, grid, history, imu) for index, rows, start in places]
@@ -191,6 +192,22 @@ def resample(
         episode=np.array([index for index, _, _ in places]),
         start=np.array([start for _, _, start in places]),
     )
+
+
+def _travel(episode: RecordedEpisode, start: float) -> Values:
+    """How far each joint ranges in the piece that begins then."""
+    first, last = episode.device_time.searchsorted([start, start + PIECE])
+    return np.ptp(episode.sensors["joint_pos"][first : last + 1], axis=0)
+
+
+def _livelier(travel: Values, most: int) -> list[int]:
+    """Evenly spread rows, and more of them where more joints move: a robot at rest soon has no more to tell."""
+    if len(travel) <= most:
+        return list(range(len(travel)))
+    usual = travel.mean(0).clip(min=1e-30)
+    liveliness = (travel / (travel + usual)).mean(1) + 1 / len(travel)
+    total = np.cumsum(liveliness)
+    return np.unique(total.searchsorted((np.arange(most) + 0.5) * total[-1] / most)).tolist()
 
 
 class _Piece:
