@@ -16,7 +16,11 @@ Values = NDArray[np.floating[Any]]
 FALSE_ALARMS = {"losses": 0.01, "motion": 0.015, "sensors": 0.005}
 OUTSIDE_THE_INTERVAL = 0.1  # every interval is 90%
 CONFIDENCE = float(stats.norm.isf(OUTSIDE_THE_INTERVAL / 2))  # its reach, in standard deviations
-_TAIL = 0.01
+NOTABLE = 2.0  # standard deviations, within which a value tells nothing
+ABOVE_NOISE = 4.0  # times a sensor's noise, which no reading owes to the noise alone
+OUTLIER = 3.0  # robust standard deviations, past which a value is not one of the rest
+FEWEST_EPISODES = 3  # that show a scatter
+_TAIL = FALSE_ALARMS["losses"]
 _TAIL_TO_STD = 1 / stats.norm.isf(_TAIL)
 _BISECTIONS = 24
 
@@ -69,6 +73,11 @@ def _standardise(robot: Values, others: Values, floors: Values, errors: Values |
 def robust_spread(values: Values) -> Values:
     """A standard deviation along the first axis, from the MAD."""
     return np.median(np.abs(values - np.median(values, axis=0)), axis=0) * MAD_TO_STD
+
+
+def weighted_median(values: Values, weights: Values) -> Values:
+    """Of each column."""
+    return np.quantile(values, 0.5, axis=0, weights=weights + 1e-12, method="inverted_cdf")
 
 
 def upper_quantile(reaches: Values, error: Values, freedom: Values, chance: Values | float) -> Values:

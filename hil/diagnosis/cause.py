@@ -52,6 +52,7 @@ _WORDS = {
     ),
 }
 _MEASURED = ("delay", "packet_loss", "sensor_noise", "spikes", "imu_order", "gyro_scale")
+MOST_FAULTS = 3  # that one layer of the diagnosis names
 _UNITS = {"delay": (1e3, "ms"), "motor_lag": (1e3, "ms"), "payload": (1, "kg")}
 _UNITS |= dict.fromkeys(("centre_x", "centre_y", "centre_z"), (1e3, "mm"))
 _JOINT_UNITS = {

@@ -8,7 +8,7 @@ import numpy as np
 from deploy.recording import Readings, RecordedEpisode
 from firmware_bridge.errors import InputError
 from hil.diagnosis import wiring
-from hil.diagnosis.cause import UNEXPLAINED, Cause, Estimate
+from hil.diagnosis.cause import MOST_FAULTS, UNEXPLAINED, Cause, Estimate
 from hil.diagnosis.dynamics import Dynamics
 from hil.diagnosis.gauge import Gauge, Reading, read_gauges
 from hil.diagnosis.isolation import FaultIsolation
@@ -21,8 +21,6 @@ from hil.sysid.inverse_dynamics.fit import fit, trajectory_of
 from hil.sysid.inverse_dynamics.joint_forces import MOVED, position_noise
 from hil.sysid.model_error import Reference, broad_prior, healthy_ranges, of_approved
 from hil.sysid.parameters import ParameterSet
-
-_MOST_MISTAKES = 2  # of the wiring
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ def _check_wiring(
 ) -> tuple[list[Cause], Sequence[RecordedEpisode], FaultIsolation | None]:
     """The mistakes, with the episodes and their fit as they are once those are undone."""
     causes: list[Cause] = []
-    while len(causes) < _MOST_MISTAKES:
+    while len(causes) < MOST_FAULTS:
         found = (
             wiring.by_motion(isolation, episodes, healthy.opening)
             if isolation

@@ -10,12 +10,11 @@ from deploy.recording import AnyReadings, Readings
 from firmware_bridge.spec import RobotSpec
 from hil.diagnosis.cause import UNEXPLAINED, Cause
 from hil.diagnosis.gauge import SMALLEST_SCALING, Gauge, read_gauges
-from hil.stats import Values
+from hil.stats import ABOVE_NOISE, Values
 
 _SPAN = 0.5  # s; over one tick, the orientation's noise would drown its change
 _SHORT_SPAN = 0.1  # for a robot that fell at once
 _FEWEST_SPANS = 2
-_MOVING = 4.0  # times the noise
 _AGREE = 0.8  # correlation
 
 
@@ -44,7 +43,10 @@ def check_imu(
     span = _SPAN if lasted else _SHORT_SPAN
     for orientation, gyro in imu_pairs(robot):
         turned, summed = _spans(episodes, orientation, gyro, robot, span)
-        if len(turned) < _FEWEST_SPANS or turned.std() < _MOVING * robot.sensors[orientation].noise + 1e-4:
+        if (
+            len(turned) < _FEWEST_SPANS
+            or turned.std() < ABOVE_NOISE * robot.sensors[orientation].noise + 1e-4
+        ):
             continue
         agreement = _correlation(turned, summed)
         rolled = [_changed(each, orientation, np.roll(each.sensors[orientation], 1, 1)) for each in episodes]

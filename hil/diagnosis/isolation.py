@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_bridge.spec import Scatter
+from hil.diagnosis.cause import MOST_FAULTS
 from hil.faults.catalogue import FAULT_OF
-from hil.stats import FALSE_ALARMS, OUTSIDE_THE_INTERVAL, Values, upper_quantile
+from hil.stats import FALSE_ALARMS, NOTABLE, OUTSIDE_THE_INTERVAL, Values, upper_quantile
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information
 from hil.sysid.model_error import (
     RESIDUAL,
+    WORSE_FIT,
     Estimates,
     Hypothesis,
     Reference,
@@ -25,12 +27,9 @@ from hil.sysid.model_error import (
 )
 from hil.sysid.pairing import mean_estimates, pair_parts
 
-MOST_FAULTS = 3
 _UNNAMED = 0.1  # the share of false alarms, and of belief, that a quantity with no fault's name gets
 _BORROWED = 8.0  # degrees of freedom
-_WORSE = 2.0  # times a healthy residual
 _NEAR_TIE = 0.1  # a share of the odds
-_UNSEEN = 2.0  # standard deviations: if a large fault is nearer than this, the motion says nothing of it
 _LESS_IS_HARMLESS = ("delay", "motor_lag", "backlash")
 
 
@@ -104,7 +103,7 @@ class FaultIsolation:
         """The largest fault over its threshold, or a residual's growth. Past 1, something is amiss."""
         named = (each for each in self.sensitivity if each.is_fault or each.hypothesis.kind in FAULT_OF)
         sizes = [abs(each.size) / each.threshold for each in named]
-        return max([*sizes, *(each.residual / each.healthy / _WORSE for each in self.misfits)])
+        return max([*sizes, *(each.residual / each.healthy / WORSE_FIT for each in self.misfits)])
 
     def _residual_kinds(self) -> list[str]:
         return [RESIDUAL] * len(residual_names(self._parameters))
@@ -127,7 +126,7 @@ class FaultIsolation:
         size = np.maximum(mean.size, np.minimum(lowest, 0))
 
         resolved = mean.weight * fault_size**2
-        error = np.where(resolved > _UNSEEN**2, error, np.inf)
+        error = np.where(resolved > NOTABLE**2, error, np.inf)  # or even a large fault would not show
         rates, ranges = self._rates[: len(size)], mean.gains @ np.c_[np.diag(reference.reach), loose.T]
         smallest = self._mean_over_places(reference.smallest)
         reach = upper_quantile(

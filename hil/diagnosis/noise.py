@@ -16,14 +16,13 @@ from hil.diagnosis.cause import UNEXPLAINED, Cause
 from hil.diagnosis.gauge import SMALLEST_SCALING, Gauge, share_gauge
 from hil.diagnosis.imu import imu_pairs, turns
 from hil.faults.inject import spike_sizes
-from hil.stats import MAD_TO_STD, Values
+from hil.stats import MAD_TO_STD, OUTLIER, Values
 from sim_train.randomization import QUANTITIES
 
 Flags = NDArray[np.bool_]
 
 _FEWEST_SAMPLES = 80
 _TAPS = 4  # rates that predict one change
-_OUTLIER = 3.0  # standard deviations
 _MAD_ERROR = 1.4  # of the level, over the root of the samples
 
 
@@ -44,7 +43,7 @@ class _Channel:
             weights = np.linalg.lstsq(self.rates[kept], self.change[kept])[0]
             left = np.abs(self.change - self.rates @ weights)
             spread = MAD_TO_STD * float(np.median(left))
-            kept = left <= _OUTLIER * spread
+            kept = left <= OUTLIER * spread
         return weights, spread
 
 
@@ -104,7 +103,7 @@ def _noise(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> Iterator[G
     (level, count), (least, most) = levels[name], robot.uncertainty.sensor_noise
     nominal = (least + most) / 2 or 1.0
     error = _MAD_ERROR / count**0.5
-    quiet = [each for each, _ in levels.values() if each <= level * math.exp(_OUTLIER * error)]
+    quiet = [each for each, _ in levels.values() if each <= level * math.exp(OUTLIER * error)]
     size = fmean(quiet) / nominal
     evidence = (
         f"Even the quietest channels, such as {name}, scatter {fmean(quiet):.2g} times as much as declared "
@@ -130,7 +129,7 @@ def _spikes(episodes: Sequence[Readings], name: str, sizes: list[float]) -> _Spi
             excess.append(_from_median(values))
             jolts.append(np.zeros_like(values))
     usual, half = (
-        _OUTLIER * MAD_TO_STD * np.quantile(np.concatenate(excess), 0.6, axis=0),
+        OUTLIER * MAD_TO_STD * np.quantile(np.concatenate(excess), 0.6, axis=0),
         np.divide(sizes, 2),
     )
     # An axis that moves as much by itself cannot show a spike, so the others decide.

@@ -15,12 +15,13 @@ from hil.faults.wiring import channel_maps
 from hil.stats import Values
 from hil.sysid.inverse_dynamics.contacts import at_stops
 from hil.sysid.inverse_dynamics.fit import Fit, fit, trajectory_of, unexplained_by
+from hil.sysid.model_error import WORSE_FIT
 from hil.sysid.parameters import ParameterSet
 from sim_train.physics.model import Model
 
 _MOST_SWAPS, _FINALISTS = 100, 2  # that are tried, and mistakes that are then fitted
 _SCREENED = 0.05  # of the motion that a fit takes
-_BETTER = np.log(2)  # in a fit's cost: as if one joint's unexplained variance had halved
+_BETTER = np.log(WORSE_FIT)  # in a fit's cost: as if one joint's unexplained variance had halved
 _OPENING = np.linspace(0, 2, 20)  # s
 _GROSS = 0.4  # rad or m from the start pose: more than any placing explains
 

@@ -8,14 +8,11 @@ import numpy as np
 from deploy.recording import Readings, RecordedEpisode
 from firmware_bridge.spec import RobotSpec
 from hil.data.logs.signals import scatter
-from hil.diagnosis.cause import UNEXPLAINED, Cause
+from hil.diagnosis.cause import MOST_FAULTS, UNEXPLAINED, Cause
 from hil.diagnosis.gauge import Gauge, Reading
-from hil.stats import Values
+from hil.stats import ABOVE_NOISE, Values
 from hil.sysid.inverse_dynamics.joint_forces import position_noise
 from sim_train.physics.model import Model
-
-_UNSTEADY = 4.0  # times the noise
-_MOST_JOINTS = 3
 
 
 def check_zeros(
@@ -33,7 +30,7 @@ def check_zeros(
             continue
         errors, within = _errors(placed, robot, name), max(each.placed_within[name] for each in placed)
         size = float(errors.mean())
-        if np.abs(errors - size).max() > 2 * within + _UNSTEADY * noise:
+        if np.abs(errors - size).max() > 2 * within + ABOVE_NOISE * noise:
             evidence = (
                 f"At the start poses, the encoder of {name} is out by {errors.min():.3g} to "
                 f"{errors.max():.3g}, which no one offset explains. Check the placing, and run "
@@ -59,9 +56,9 @@ def together(offsets: Sequence[Cause], joints: int) -> list[Cause]:
     sizes, lows, highs = ([getattr(each, name) for each in offsets] for name in ("size", "low", "high"))
     if len(offsets) == joints > 1 and max(lows) - min(highs) < max(highs) - max(lows):
         return [replace(offsets[0], joint=None, size=float(np.mean(sizes)), low=min(lows), high=max(highs))]
-    rest = ", ".join(str(each.joint) for each in offsets[_MOST_JOINTS:])
+    rest = ", ".join(str(each.joint) for each in offsets[MOST_FAULTS:])
     also = f" These are out too: {rest}." if rest else ""
-    return [replace(each, evidence=each.evidence + also) for each in offsets[:_MOST_JOINTS]]
+    return [replace(each, evidence=each.evidence + also) for each in offsets[:MOST_FAULTS]]
 
 
 def repeats(fitted: Cause, offsets: Sequence[Cause]) -> bool:

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.stats import Values
+from hil.stats import FEWEST_EPISODES, Values
 from hil.sysid.parameters import ParameterSet
 
 FREEDOM = 4.0  # of Student's t, by which a window that the model cannot follow counts for little
 FEWEST_WINDOWS = 4
-_FEWEST_EPISODES, _MOST_PARTS = 3, 16  # fewer are cut, to give twice as many estimates, and more are grouped
+_MOST_PARTS = 16  # more episodes are grouped
 _MOST_STEPS, _LOOSE_STEPS = 8, 2
 _SETTLED = 0.2  # the last step, in units of `ParameterSet.scale`
 
@@ -83,7 +83,7 @@ class Linearisation:
         episode = np.unique(self.episode, return_inverse=True)[1]
         count = episode.max() + 1
         episode = episode * min(count, _MOST_PARTS) // count
-        parts, wanted = [], 2 * _FEWEST_EPISODES // count if count < _FEWEST_EPISODES else 1
+        parts, wanted = [], 2 * FEWEST_EPISODES // count if count < FEWEST_EPISODES else 1
         for index in range(episode.max() + 1):
             windows = np.flatnonzero(episode == index)
             cuts = max(1, min(wanted, len(windows) // FEWEST_WINDOWS))

@@ -11,15 +11,14 @@ import numpy as np
 
 from firmware_bridge.spec import Scatter
 from hil.faults.catalogue import FAULT_OF
-from hil.stats import MAD_TO_STD, Values
+from hil.stats import MAD_TO_STD, OUTLIER, Values, weighted_median
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information, Prior
-from hil.sysid.parameters import ParameterSet
+from hil.sysid.parameters import FRICTION_TOLERANCE, ParameterSet
 from sim_train.randomization import QUANTITIES
 
 RESIDUAL = "residual"  # the kind of the logarithm of the share of a joint's forces that no fit explains
-_OUTLIER = 3.0  # robust standard deviations, past which a part counts for less
-_RELATIVE_CHANGE = 0.2  # of a friction or a damping: less is no change
+WORSE_FIT = 2.0  # the factor on a residual that tells one fit from another
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,8 @@ class Estimates:
         """A part counts by its weight, so one that cannot show a fault adds nothing to its scatter."""
         sizes, weights = np.array([(each.size, each.weight) for each in parts]).swapaxes(0, 1)
         # One motion that the model cannot follow should neither move the mean nor hide every fault.
-        away = (
-            np.abs(sizes - np.quantile(sizes, 0.5, axis=0, weights=weights, method="inverted_cdf"))
-            * weights**0.5
-        )
-        usual = _OUTLIER * np.maximum(MAD_TO_STD * np.median(away, axis=0), 1 / _OUTLIER)
+        away = np.abs(sizes - weighted_median(sizes, weights)) * weights**0.5
+        usual = np.maximum(OUTLIER * MAD_TO_STD * np.median(away, axis=0), 1)
         weights = weights * np.minimum(1, usual / away.clip(min=1e-30)) ** 2
         shares = weights / weights.sum(0)
         size, count = (shares * sizes).sum(0), 1 / np.square(shares).sum(0)
@@ -137,7 +133,7 @@ class Reference:
 def healthy_ranges(parameters: ParameterSet) -> Reference:
     """Training's ranges, with no error measured yet."""
     reach, none = (parameters.high - parameters.low) / 2, np.zeros(len(parameters))
-    allowed = np.full(len(parameters.model.dof_index), np.log(2))
+    allowed = np.full(len(parameters.model.dof_index), np.log(WORSE_FIT))
     return Reference(parameters.low + reach, reach, np.diag(reach**2 / 3), none, none, {}, allowed, False)
 
 
@@ -163,7 +159,7 @@ def of_approved(fit: Fit) -> Reference:
     parameters, smallest = fit.parameters, fit.parameters.tolerance.copy()
     for kind in ("friction", "damping"):
         places = parameters.places[kind]
-        smallest[places] = np.maximum(smallest[places], _RELATIVE_CHANGE * fit.values[places])
+        smallest[places] = np.maximum(smallest[places], FRICTION_TOLERANCE * fit.values[places])
     slack = np.diag(smallest**2 / 3)
     centre, covariance = _posterior(parameters, fit.linear.information())
     healthy, scatter = healthy_ranges(parameters), _scatter_of_parts(fit, slack)

@@ -10,12 +10,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from hil.stats import Values
+from hil.stats import FEWEST_EPISODES, Values
 from hil.sysid.least_squares import Information
 from hil.sysid.model_error import Estimates, Reference
 from hil.sysid.parameters import ParameterSet
 
-_FEWEST_PAIRS = 3
 _TIGHTER = 0.7  # the pairs' scatter over the parts' own, below which the motions are taken to repeat
 
 
@@ -23,7 +22,7 @@ def pair_parts(
     parameters: ParameterSet, parts: Sequence[Information], reference: Reference
 ) -> list[Information]:
     """The approved partner of each part. None, unless the pairs agree clearly better than the parts do."""
-    if not _FEWEST_PAIRS <= len(parts) <= len(reference.parts):
+    if not FEWEST_EPISODES <= len(parts) <= len(reference.parts):
         return []
     ours, theirs = (
         np.array([_excitation(parameters, part) for part in each]) for each in (parts, reference.parts)

@@ -18,6 +18,7 @@ from sim_train.physics.model import Model
 from sim_train.randomization import QUANTITIES
 
 LONGEST_DELAY = 0.12  # s that can be fitted
+FRICTION_TOLERANCE = 0.2  # of a friction or a damping, which wanders this much and no fit follows closer
 CENTRES = ("centre_x", "centre_y", "centre_z")
 _FACTOR_BOUNDS = 0.02, 20.0
 # What a joint of unknown use is taken to do. They only set the scale of tolerances and priors.

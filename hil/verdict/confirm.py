@@ -9,7 +9,7 @@ from hil.data.evidence import Evidence
 from hil.diagnosis.cause import UNEXPLAINED, Cause, doubted
 from hil.faults.catalogue import KINDS
 from hil.faults.inject import FaultyEnv
-from hil.stats import robust_spread
+from hil.stats import NOTABLE, OUTLIER, robust_spread
 from hil.verdict.vs_training import RankedStatistic
 from sim_train.baseline import Baseline, simulate_baseline
 from sim_train.env import Env, Starts
@@ -18,8 +18,6 @@ from sim_train.plant import Plant
 from sim_train.subject import Subject
 
 ROBOTS, _EPISODES = 16, 3
-_SYMPTOM = 2.0  # standard deviations from the healthy robots
-_AMONG = 3.0  # standard deviations from the faulty ones
 _CLOSED = 0.5  # of the gap to the healthy ones
 
 
@@ -33,7 +31,7 @@ def confirm(
 ) -> list[Cause]:
     """The faults are simulated together, since the rig had them together."""
     faults = [each.fault for each in causes if each.fault and each.confirmed is None]
-    symptoms = {name: each for name, each in findings.items() if not abs(each.score) < _SYMPTOM}
+    symptoms = {name: each for name, each in findings.items() if not abs(each.score) < NOTABLE}
     if not (faults and symptoms):
         return list(causes)
 
@@ -60,7 +58,7 @@ def confirm(
             for each in (rig, faulty, healthy)
         )
         gap = abs(ours - np.median(theirs))
-        among = theirs.min() <= ours <= theirs.max() or gap <= _AMONG * robust_spread(theirs)
+        among = theirs.min() <= ours <= theirs.max() or gap <= OUTLIER * robust_spread(theirs)
         if not (among or gap <= _CLOSED * abs(ours - np.median(sound))):
             missed.append(name)
 

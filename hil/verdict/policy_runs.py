@@ -17,7 +17,7 @@ from hil.verdict.own_error import own_error
 from hil.verdict.population import baseline_for
 from hil.verdict.recompute import recompute
 from hil.verdict.result import Comparison
-from hil.verdict.statistics import statistics_of
+from hil.verdict.statistics import SHARE_EFFECT, statistics_of
 from hil.verdict.vs_approved import Sample, find_changes
 from hil.verdict.vs_training import rank_among
 from sim_train.baseline import Baseline
@@ -28,7 +28,6 @@ from sim_train.subject import Subject
 
 MIN_EPISODES = 2  # a pass needs this many whole episodes' worth of steps; drift can show in fewer
 LEAST_SUCCESS = 0.5
-_FEWER_SUCCESSES = 0.15  # than the simulated robots' median, for a regression
 _NO_CAUSE = Cause(UNEXPLAINED, evidence="The link, the sensors and the fitted dynamics show nothing amiss.")
 
 
@@ -136,7 +135,7 @@ def _against_training(
     if judged.covered:
         summary = f"This robot behaves like the {simulated.robots} simulated ones, and {outcome}."
         return replace(judged, verdict="pass", summary=summary)
-    harmed = evidence.stopped or success.rig < min(low, typical - _FEWER_SUCCESSES)
+    harmed = evidence.stopped or success.rig < min(low, typical - SHARE_EFFECT)
     if evidence.starved:
         summary = f"Lost frames tripped the firmware's watchdog, and until then {outcome}."
     elif ranking.outside.any():

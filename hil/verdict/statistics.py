@@ -11,6 +11,7 @@ from hil.stats import Values
 
 _SMALLEST = 1e-12
 _RELATIVE_FLOOR = 0.02
+SHARE_EFFECT = 0.15  # the smallest change of a share, such as success, that matters
 _RATIO_EFFECT, _RELATIVE_EFFECT = math.log(1.25), 0.1
 
 
@@ -63,7 +64,7 @@ GENERAL = {
         "Policy loss", "Above zero, steps turn out worse than in simulation", effect=0.25
     ),
     "coverage": Statistic(
-        "Interval coverage", "Share of returns inside the monitor's interval", share=True, effect=0.15
+        "Interval coverage", "Share of returns inside the monitor's interval", share=True, effect=SHARE_EFFECT
     ),
     "interval_width": Statistic("Interval width", "How unsure the monitor is", ratio=True),
     "return": Statistic("Return", "Sum of the rewards that the robot can measure", physical=True, better=1),
@@ -73,7 +74,7 @@ GENERAL = {
         share=True,
         physical=True,
         better=1,
-        effect=0.15,
+        effect=SHARE_EFFECT,
     ),
     "command_jitter": Statistic("Command jitter", "Mean change of the action from tick to tick", ratio=True),
 }

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from deploy.recording import RecordedEpisode
-from hil.stats import MAD_TO_STD, Values
+from hil.stats import MAD_TO_STD, Values, weighted_median
 from hil.sysid.inverse_dynamics.equations import Equations, Residual
 from hil.sysid.inverse_dynamics.trajectory import Trajectory, resample, window_of
 from hil.sysid.least_squares import FEWEST_WINDOWS, FREEDOM, Linearisation, Prior, gauss_newton
-from hil.sysid.parameters import ParameterSet
+from hil.sysid.parameters import FRICTION_TOLERANCE, ParameterSet
 
-_FRICTION_ERROR = 0.2  # of the friction of a joint that often rests, which no fit follows more closely
 _MOST_SECONDS, _MOST_ENTRIES = 60.0, 1e7  # of motion, and of its Jacobian: they bound time and memory
 
 
@@ -25,7 +24,7 @@ class Noise:
         force = residual.force
         self._episode = np.unique(episode, return_inverse=True)[1]
         self.level: Values = start.level if start else MAD_TO_STD * np.median(np.abs(force), axis=0) + 1e-9
-        self._least = _FRICTION_ERROR * residual.stuck.mean(0) + 1e-9
+        self._least = FRICTION_TOLERANCE * residual.stuck.mean(0) + 1e-9
         self._raised: Values = start._raised if start else np.ones_like(force)
         unknown = residual.unknown @ residual.unknown.mT if residual.unknown.size else None
         for _ in range(2 if start else 4):
@@ -66,11 +65,6 @@ class Noise:
         return (
             columns * np.sqrt(self.weights)[..., None] if self.whitening is None else self.whitening @ columns
         )
-
-
-def weighted_median(values: Values, weights: Values) -> Values:
-    """Of each column."""
-    return np.quantile(values, 0.5, axis=0, weights=weights + 1e-12, method="inverted_cdf")
 
 
 @dataclass(frozen=True)

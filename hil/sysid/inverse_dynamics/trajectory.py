@@ -201,7 +201,7 @@ def _travel(episode: RecordedEpisode, start: float) -> Values:
 
 
 def _livelier(travel: Values, most: int) -> list[int]:
-    """Evenly spread rows, and more of them where more joints move: a robot at rest soon has no more to tell."""
+    """Rows from all over, and more where more joints move: a robot at rest soon has no more to tell."""
     if len(travel) <= most:
         return list(range(len(travel)))
     usual = travel.mean(0).clip(min=1e-30)
