@@ -100,7 +100,8 @@ def fitted_file(series: str, data: Path, work: Path) -> dict[str, Any]:
     logs = Logs(series, data, work)
     recordings = [logs.recording(index) for index in range(len(logs))]
     fit = identify(logs.robot, recordings[::2], fixed_base=logs.fixed_base)
-    write_fit(fit, out := logs.folder / "fitted.toml")
+    out = logs.folder / "fitted.toml"
+    write_fit(fit, out, overwrite=True)
     files = {"fitted": out} | ({"published": logs.robot_file} if series.startswith("pendubot") else {})
     verdicts = {
         name: judge(file, recordings[1::2], fixed_base=logs.fixed_base) for name, file in files.items()

@@ -137,7 +137,7 @@ def identify(
         )
         findings.insert(0, Finding(kind="worse", detail=detail, fix=fix))
     return Identification(
-        robot=_with_its_error(fitted, everything, fixed_base),
+        robot=replace(_with_its_error(fitted, everything, fixed_base), files=robot.files),
         parameters=summary.parameters(),
         findings=findings,
         held_out=proof,
