@@ -13,6 +13,7 @@ from firmware_bridge.spec import Scatter
 from hil.diagnosis.cause import MOST_FAULTS
 from hil.faults.catalogue import FAULT_OF
 from hil.stats import FALSE_ALARMS, NOTABLE, OUTSIDE_THE_INTERVAL, Values, upper_quantile
+from hil.sysid.inverse_dynamics.excitation import poorly_excited
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information
 from hil.sysid.model_error import (
@@ -79,6 +80,8 @@ class FaultIsolation:
         self._information = [Information(each.matrix * share, each.vector * share) for each in whole]
         self._partners = pair_parts(fit.parameters, self._information, reference)
         self._rates = false_alarm_rates([*(each.kind for each in self._hypotheses), *self._residual_kinds()])
+        drowned = poorly_excited(fit.parameters, fit.trajectory)
+        self._is_excited = np.array([hypothesis.part not in drowned for hypothesis in self._hypotheses])
 
         freed: list[int] = []
         first = estimates = self._estimate(freed)
@@ -126,7 +129,8 @@ class FaultIsolation:
         size = np.maximum(mean.size, np.minimum(lowest, 0))
 
         resolved = mean.weight * fault_size**2
-        error = np.where(resolved > NOTABLE**2, error, np.inf)  # or even a large fault would not show
+        would_show = self._is_excited & (resolved > NOTABLE**2)  # a large fault would, at least
+        error = np.where(would_show, error, np.inf)
         rates, ranges = self._rates[: len(size)], mean.gains @ np.c_[np.diag(reference.reach), loose.T]
         smallest = self._mean_over_places(reference.smallest)
         reach = upper_quantile(
