@@ -12,7 +12,7 @@ import numpy as np
 from firmware_bridge.spec import Scatter
 from hil.diagnosis.cause import MOST_FAULTS
 from hil.faults.catalogue import FAULT_OF
-from hil.stats import FALSE_ALARMS, NOTABLE, OUTSIDE_THE_INTERVAL, Values, upper_quantile
+from hil.stats import FALSE_ALARMS, NOTABLE, OUTLIER, OUTSIDE_THE_INTERVAL, Values, upper_quantile
 from hil.sysid.inverse_dynamics.excitation import poorly_excited
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.least_squares import Information
@@ -113,7 +113,7 @@ class FaultIsolation:
 
     def _estimate(self, freed: list[int]) -> list[FaultEstimate]:
         parameters, reference, directions = self._parameters, self.reference, self._directions
-        fault_size = self._mean_over_places(parameters.scale)
+        fault_size = self._mean_over_places(np.maximum(parameters.scale, OUTLIER * reference.reach))
         loose = directions[freed] * 10 * fault_size[freed, None]
         covariance = reference.covariance + loose.T @ loose
         mean = mean_estimates(parameters, self._information, self._partners, reference.centre, covariance)
