@@ -114,6 +114,8 @@ def read_task_file(reference: str | Path) -> tuple[TaskFile, Path]:
 def setup_of(file: TaskFile, robot: Robot, path: Path, *, gpu: bool = False) -> Setup:
     """`path` is the task file's, and `robot` takes the place of the one that it names."""
     kind = _task_class(file.task, path)
+    has_servos = any(motor.kind == "servo" for motor in robot.spec.actuators.values())
+    recipe = kind.recipe | (kind.servo_recipe if has_servos else {}) | (kind.gpu_recipe if gpu else {})
     return Setup(
         name=path.stem,
         task=file.task,
@@ -122,9 +124,7 @@ def setup_of(file: TaskFile, robot: Robot, path: Path, *, gpu: bool = False) -> 
         mjcf=robot.mjcf,
         settings=parse(kind.Settings, file.settings, f"{path}: settings").model_dump(mode="json"),
         weights=file.weights,
-        train=parse(
-            TrainSettings, kind.recipe | (kind.gpu_recipe if gpu else {}) | file.train, f"{path}: train"
-        ),
+        train=parse(TrainSettings, recipe | file.train, f"{path}: train"),
     )
 
 

@@ -49,6 +49,17 @@ class Arm(Task[ArmSettings]):
         "entropy_bonus": 0.0,
         "kl_limit": 0.1,
     }
+    # A servo follows about a tenth of a second late, so credit must reach further back. Wide exploration
+    # would hold it at its acceleration limit.
+    servo_recipe = {
+        "steps": 2_000_000,
+        "robots": 256,
+        "horizon": 16,
+        "epochs": 3,
+        "discount": 0.95,
+        "gae_lambda": 0.8,
+        "initial_std": 0.12,
+    }
 
     def __init__(self, robot: Robot, settings: ArmSettings) -> None:
         super().__init__(robot, settings)

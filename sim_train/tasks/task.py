@@ -62,6 +62,7 @@ SettingsT = TypeVar("SettingsT", bound=TaskSettings)
 class Task(ABC, Generic[SettingsT]):
     Settings: ClassVar[type[TaskSettings]] = TaskSettings
     recipe: ClassVar[dict[str, Any]] = {}  # this task's defaults for the `[train]` table
+    servo_recipe: ClassVar[dict[str, Any]] = {}  # changes for a robot with hobby servos
     gpu_recipe: ClassVar[dict[str, Any]] = {"robots": 4096, "steps": 25_000_000}  # changes on a GPU
     # Each goal's sign in a left-right mirror. Setting it says that the task is the same in that mirror.
     mirrored_goal: ClassVar[tuple[int, ...] | None] = None

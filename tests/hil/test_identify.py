@@ -170,7 +170,7 @@ def test_bad_requests_are_refused_before_any_fit(cli, tmp_path):
     with pytest.raises(InputError, match="'servo', and not of 'cartpole'"):
         identify(load_robot("cartpole"), [log])
     assert (
-        "replace the original"
+        "which this command reads"
         in cli(
             "hil", "identify", tmp_path / "servo.toml", log, "--out", tmp_path / "servo.toml", "--overwrite"
         ).err

@@ -18,6 +18,7 @@ from sim_train.randomization import Parameters
 from sim_train.robot_file import load_robot
 from sim_train.scene import Scene
 from sim_train.starts import ScriptedStarts
+from sim_train.task_file import load_task
 
 
 def scene_of(name):
@@ -117,3 +118,12 @@ def test_a_command_that_is_sent_twice_is_approached_at_the_rate_limit_alone():
     speeds = np.diff(targets[:, 0]) / 0.005
     assert speeds[:4] == pytest.approx(38.96 * 0.005 * np.arange(1, 5), rel=1e-3)
     assert speeds[4:] == pytest.approx(5.29)
+
+
+def test_an_arm_of_hobby_servos_trains_with_a_longer_memory(tmp_path):
+    discounts = {}
+    for name, robot in (("servos", EXAMPLES / "so101/robot.toml"), ("drives", "arm")):
+        task = tmp_path / f"{name}.toml"
+        task.write_text(f'format = 1\nrobot = "{robot}"\ntask = "reach"\n')
+        discounts[name] = load_task(task).train.discount
+    assert discounts["servos"] > discounts["drives"]
