@@ -53,7 +53,10 @@ def judge(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Comparison:
-    """Against a bundle or a robot. Another controller's recordings are judged on their dynamics alone."""
+    """Against a bundle or a robot. Another controller's recordings are judged on their dynamics alone.
+
+    A recording that was cut short is judged on what it holds, but does not pass.
+    """
     bundle = read_bundle(Path(subject)) if is_bundle(str(subject)) else None
     scene = scene_of(bundle) if bundle else None
     robot = Robot(scene.robot, scene.mjcf) if scene else load_robot(subject)
@@ -69,7 +72,22 @@ def judge(
         else:
             comparison, bundle = compare_dynamics(robot, recordings, progress, baseline, fixed_base), None
             comparison.notes.extend(filter(None, [why_not]))
+        comparison = _no_pass_on_a_part(comparison, recordings)
         return write_results(bundle, comparison, draft, progress) if draft else comparison
+
+
+def _no_pass_on_a_part(comparison: Comparison, recordings: Sequence[Path]) -> Comparison:
+    """Drift in what is left of a cut recording is real. A pass is not: the lost end may hold the crash."""
+    if comparison.verdict != "pass":
+        return comparison
+    cut = [path.name for path in recordings if not was_written_whole(path)]
+    if not cut:
+        return comparison
+    summary = (
+        f"No drift shows, but the end of {', '.join(cut)} is lost, as after a full disk, a kill or a broken "
+        "copy. Copy it or record it again, or leave it out."
+    )
+    return replace(comparison, verdict="inconclusive", summary=summary)
 
 
 def run_gate(

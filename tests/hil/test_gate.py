@@ -227,6 +227,17 @@ def test_a_cut_off_recording_is_judged_on_what_it_holds(bundle, healthy, tmp_pat
     assert comparison.verdict in ("pass", "inconclusive") and "stops early" in comparison.notes[0]
 
 
+@pytest.mark.parametrize(("rig", "verdict"), [("healthy", "inconclusive"), ("weak", "drift")])
+def test_a_recording_whose_end_is_lost_shows_drift_and_never_passes(
+    bundle_path, request, tmp_path, rig, verdict
+):
+    whole = (request.getfixturevalue(rig)[1] / "rig.mcap").read_bytes()
+    (tmp_path / "cut.mcap").write_bytes(whole[: whole.index(b'{"complete":true')])
+    comparison = judge(bundle_path, [tmp_path / "cut.mcap"])
+    assert comparison.verdict == verdict
+    assert ("the end of cut.mcap is lost" in comparison.summary) == (rig == "healthy")
+
+
 def test_a_rig_that_cannot_arm_is_a_rig_fault_both_times(bundle, tmp_path):
     assert run_gate(bundle, Station("mujoco", [parse_fault("delay=0.5")]), tmp_path).exit_code == 3
     assert compare(bundle, [tmp_path / "rig.mcap"]).verdict == "rig_fault"
