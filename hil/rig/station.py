@@ -13,7 +13,9 @@ from firmware_bridge.port import DEFAULT_BAUD
 from hil.faults.catalogue import Fault
 from hil.rig.record import record_on_rig
 from hil.rig.simulated import RIGS
+from sim_train.exploring_floor import exploring_floor
 from sim_train.robot_file import Robot
+from sim_train.subject import Subject
 
 
 def is_port(rig: str) -> bool:
@@ -100,6 +102,10 @@ class Station:
         guard_floor: float | None,
         overwrite: bool,
     ) -> RunSummary:
+        guard = bundle.monitor.guard
+        if explore and guard_floor is None and guard and guard.exploring_floor is None:
+            # The usual floor can stop healthy exploration, and the gate counts each stop as a fall.
+            guard_floor = exploring_floor(Subject.of_bundle(bundle), guard, seed)
         try:
             summary = run_on_port(
                 bundle,

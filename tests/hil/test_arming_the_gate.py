@@ -9,7 +9,7 @@ from real_robot import PORT, plugged_in
 from small import QUICK, repack
 
 from deploy.bundle import read_bundle
-from deploy.recording import read_recording
+from deploy.recording import read_header, read_recording
 from firmware_bridge.calibration import Calibration
 from firmware_bridge.errors import CheckFailed, InputError
 from hil.adapt.adaptation import adapt
@@ -142,3 +142,12 @@ def test_a_bundle_keeps_a_floor_for_exploration(run, tmp_path):
     export(run, tmp_path / "policy.dgate")
     guard = read_bundle(tmp_path / "policy.dgate").monitor.guard
     assert guard.exploring_floor <= guard.floor
+
+
+def test_a_station_finds_the_exploring_floor_that_a_bundle_lacks(robot, bundle_path):
+    def raise_the_floor(values):  # above every bound, so that it would stop any episode at once
+        values["monitor"]["guard"] = {"floor": 1e6, "ticks": 3}
+
+    repack(bundle_path, "strict.dgate", manifest=raise_the_floor, reseal=True)
+    station(unattended=True).record(read_bundle(Path("strict.dgate")), Path("rig.mcap"), 1, explore=True)
+    assert read_header(Path("rig.mcap")).guard.floor < 1e3
