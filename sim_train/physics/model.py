@@ -120,10 +120,6 @@ def floor_pairs(mj: mujoco.MjModel) -> list[tuple[int, int]]:
     return [(int(floor), int(solid)) for floor in floors for solid in solids]
 
 
-def may_collide(mj: mujoco.MjModel) -> bool:
-    return bool(mj.npair or (mj.geom_contype[:, None] & mj.geom_conaffinity).any())
-
-
 def _clearance(mj: mujoco.MjModel, qpos: np.ndarray) -> float:
     data = mujoco.MjData(mj)
     data.qpos = qpos
