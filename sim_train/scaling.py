@@ -37,8 +37,11 @@ class Scaled:
     weight_factors: dict[str, float] = field(default_factory=dict)  # on the reward terms that have units
 
 
-def scale_velocity(robot: Robot) -> Scaled:
-    """From the length of the legs, their number, and the speed of their motors."""
+def scale_velocity(robot: Robot, top_command: float = 0.0) -> Scaled:
+    """From the length of the legs, their number, and the speed of their motors.
+
+    `top_command` is the most m/s that a policy is asked for, where its training has already settled that.
+    """
     usual, spec = QuadrupedSettings(), robot.spec
     mj, data = standing_pose(spec, robot.mjcf)
     chains = [joints_above(mj, foot) for foot in spec.feet]
@@ -59,7 +62,7 @@ def scale_velocity(robot: Robot) -> Scaled:
     speed = min(pace * root, foot_speed / math.pi / usual.forward)
     turn = min(1 / root, speed * usual.sideways / max(stance_radius, 1e-3) / usual.turning)
     # The body sways and twists within each stride by its size, however slowly it is asked to walk.
-    speed_error = min(usual.max_speed_error * root, _LOOSEST_BOUND * usual.forward * speed)
+    speed_error = min(usual.max_speed_error * root, _LOOSEST_BOUND * (top_command or usual.forward * speed))
     turn_error = min(usual.max_turn_error / root / pace, _LOOSEST_BOUND * usual.turning * turn)
     settings = {
         "forward": usual.forward * speed,

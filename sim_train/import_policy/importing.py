@@ -1,7 +1,7 @@
 """`import policy`."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from deploy.parity import Check, failures
 from deploy.verify import verify
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.outputs import OutputFile, kinds
+from firmware_bridge.schema import Range
 from sim_train.evaluate import Evaluation
 from sim_train.export.bundling import bundle_of, complete, read_back
 from sim_train.graph import OnnxGraph
@@ -24,19 +25,15 @@ from sim_train.monitor import Monitor
 from sim_train.monitor_fit import MonitorFit
 from sim_train.progress import Progress, silent
 from sim_train.robot_file import Robot
+from sim_train.scaling import scale_velocity
 from sim_train.scene import Scene
 from sim_train.scorer import Scorer
 from sim_train.subject import Scoring, Subject
 from sim_train.task_file import Setup, TaskFile, blaming, read_task_file, setup_of
 
 # Another stack's gait keeps no time with our clock, and its policy may need the rigs' short physics steps.
-_VELOCITY = TaskFile(
-    robot="",
-    task="velocity",
-    settings={"timestep": 0.005},
-    weights={"gait": 0.0},
-    train={"monitor_episodes": 128},
-)
+_VELOCITY = TaskFile(robot="", task="velocity", weights={"gait": 0.0}, train={"monitor_episodes": 128})
+_LONGEST_TIMESTEP = 0.005  # s
 
 
 @dataclass(frozen=True)
@@ -125,9 +122,20 @@ def _setup(task: str | Path | None, robot: Robot, layout: Layout) -> Setup:
             "The policy has no velocity commands, so its reward is not known. Give a task with --task."
         )
     if task is None or task == "velocity":
-        return setup_of(_VELOCITY, robot, Path("velocity"))
+        return velocity_setup(robot, layout.goals)
     file, path = read_task_file(task)
     return setup_of(file, robot, path)
+
+
+def velocity_setup(robot: Robot, goals: Mapping[str, Range]) -> Setup:
+    """The default task, scaled to `robot` and to the ranges of `goals` that its policy was trained on."""
+    path = Path("velocity")
+    with blaming("The task velocity"):
+        setup_of(_VELOCITY, robot, path).build_task()  # names what the robot lacks, such as its feet
+    top_command = max(map(abs, goals.get("forward", ())), default=0.0)
+    settings = scale_velocity(robot, top_command).settings
+    settings["timestep"] = min(settings["timestep"], _LONGEST_TIMESTEP)
+    return setup_of(_VELOCITY.model_copy(update={"settings": settings}), robot, path)
 
 
 def _remarks(scene: Scene, layout: Layout) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from small import EXAMPLES, QUICK
 from firmware_bridge.errors import InputError
 from firmware_bridge.schema import parse
 from sim_train.agent import Agent
+from sim_train.import_policy.importing import velocity_setup
 from sim_train.import_robot.importing import import_robot
 from sim_train.preflight import idle_results, refuse_idle_success
 from sim_train.robot_file import Robot, load_robot
@@ -79,6 +80,16 @@ def test_slow_motors_get_a_walk_that_they_can_keep_up_with(tmp_path):
     assert 0.1 < setup.settings["forward"] < 2.0 * 0.306 / math.pi
     assert setup.settings["max_speed_error"] < setup.settings["forward"] / 2
     assert idle_results(Agent(setup), 1).success_rate < 0.2
+
+
+def test_an_imported_policys_task_is_scaled_to_its_robot_and_its_commands():
+    robot = load_robot("quadruped")
+    small = velocity_setup(resized(robot, 0.25), {}).settings
+    assert (small["max_speed_error"], small["push"]) == pytest.approx((0.1, 0.25), rel=0.05)
+    slow = velocity_setup(robot, {"forward": (-0.1, 0.15), "turning": (-0.2, 0.2)}).settings
+    assert (slow["max_speed_error"], slow["max_turn_error"], slow["timestep"]) == (0.06, 0.3, 0.005)
+    with pytest.raises(InputError, match="needs its feet"):
+        velocity_setup(load_robot("arm"), {})
 
 
 def test_the_duck_gets_about_the_pace_that_its_makers_use(public_data, tmp_path):
