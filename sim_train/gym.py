@@ -81,7 +81,7 @@ class TaskEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
         return features, reward, transition.terminated.numpy(), timed_out.numpy(), info
 
     def render(self) -> NoReturn:
-        raise InputError("These environments draw nothing. `driftgate watch` shows a trained run.")
+        raise InputError("These environments draw nothing. `driftgate eval --view` shows a trained run.")
 
     def _observe(self, transition: Transition) -> tuple[np.ndarray, dict[str, Any]]:
         features, self._carried = self.agent.policy.observe(transition.signals | {"state": self._state})
