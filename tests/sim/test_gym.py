@@ -53,5 +53,5 @@ def test_gymnasiums_own_vectoriser_takes_it():
     envs = gymnasium.make_vec("driftgate/cartpole", 2, vectorization_mode="sync")
     first = envs.reset(seed=0)[0]
     assert first in envs.observation_space and not np.array_equal(*first)
-    with pytest.raises(InputError, match="driftgate watch"):
+    with pytest.raises(InputError, match="driftgate eval --view"):
         envs.render()
