@@ -1,5 +1,7 @@
 """The fit's equations against the simulator's, and its one table against training's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from diagnosing import against_approved, parameters_of
@@ -12,7 +14,9 @@ from hil.diagnosis.sampled_robots import ROBOTS, SampledRobots
 from hil.faults.catalogue import parse_fault
 from hil.rig.record import record_on_rig
 from hil.sysid.inverse_dynamics.equations import Equations
+from hil.sysid.inverse_dynamics.excitation import poorly_excited
 from hil.sysid.inverse_dynamics.fit import Noise, trajectory_of, unexplained_by
+from hil.sysid.inverse_dynamics.joint_forces import position_noise
 from sim_train.actuator import has_inner_target
 from sim_train.agent import Agent
 from sim_train.randomization import QUANTITIES
@@ -104,3 +108,13 @@ def test_a_servo_whose_gain_has_halved_is_named(tmp_path):
         scene, shaken(scene, tmp_path, "motor_gain:elbow_flex=0.5", episodes=3, seed=1), approved
     ).causes
     assert (cause.kind, cause.joint, cause.size) == ("motor_gain", "elbow_flex", pytest.approx(0.5, abs=0.06))
+
+
+def test_a_motor_whose_torque_is_only_its_encoders_noise_is_poorly_excited(motion):
+    parameters, trajectory = motion
+    assert not poorly_excited(parameters, trajectory)
+    position, command = trajectory.position.copy(), trajectory.command.copy()
+    noise = position_noise(parameters.model)[-1]
+    position[..., -1], command[:, -1] = np.random.default_rng(0).normal(0, noise, position.shape[:2]), 0
+    held = replace(trajectory, position=position, command=command)
+    assert poorly_excited(parameters, held) == {parameters.model.scene.robot.actuated[-1]}

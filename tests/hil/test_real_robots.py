@@ -6,12 +6,17 @@ from small import EXAMPLES
 
 from deploy.recording import read_recording
 from hil.data.logs.convert import import_logs
+from hil.data.motion_runs import read_logged
+from hil.data.windows import cut
 from hil.gate import judge
+from hil.sysid.identify.held_out import HeldOut
 from hil.sysid.identify.identification import identify
 from hil.sysid.identify.results import write_fit
 from sim_train.robot_file import load_robot
+from sim_train.scene import Scene
 
 PENDUBOT = EXAMPLES / "pendubot/robot.toml"
+SO101 = EXAMPLES / "so101/robot.toml"
 
 
 def imported(example, files, out):
@@ -68,3 +73,38 @@ def test_the_so101s_example_reads_its_logs(public_data, tmp_path):
     assert sag[2] == pytest.approx(0.074, abs=0.01) and episode.command[0, 5] == pytest.approx(
         0.5 * 2.35 - 0.17, abs=0.01
     )
+
+
+def replay_error(recording, **changes):
+    """Over 0.25 s, of the SO-101's example file with these keys changed on every servo."""
+    robot = load_robot(SO101)
+    servos = {name: servo.model_copy(update=changes) for name, servo in robot.spec.actuators.items()}
+    # A fit to these logs finds next to no delay or armature. The file's would pass for a ramp.
+    joints = {name: joint.model_copy(update={"armature": 0.005}) for name, joint in robot.spec.joints.items()}
+    prompt = robot.spec.uncertainty.model_copy(update={"delay": (0.0, 0.0)})
+    spec = robot.spec.model_copy(update={"actuators": servos, "joints": joints, "uncertainty": prompt})
+    scene = Scene(robot=spec, mjcf=robot.mjcf)
+    episodes = read_logged(robot.spec, [recording]).episodes
+    windows = cut(episodes, robot.spec, 0.25, 200, longest_delay=0.04)
+    replayed = HeldOut.of(windows, scene, scene)
+    return replayed.error(replayed.after)
+
+
+def test_the_sts3215_ramps_along_a_real_sine_and_leaps_at_a_real_step(public_data, tmp_path):
+    logs = [public_data / f"sage-so101/{name}.npz" for name in ("chirp_sweep", "prbs_excitation")]
+    sine, steps = imported("so101", logs, tmp_path)
+    assert replay_error(sine) < 0.8 * replay_error(sine, acceleration_limit=None)
+    assert replay_error(steps) < 1.2 * replay_error(steps, acceleration_limit=None)
+
+
+def test_a_reversed_elbow_is_named_among_other_motions_of_the_real_so101(public_data, tmp_path):
+    files = sorted(public_data.glob("sage-so101/*.npz"))
+    for file in files[1::2]:
+        columns = dict(np.load(file))
+        for name in ("position", "command"):
+            columns[name][:, 2] *= -1
+        np.savez(tmp_path / file.name, **columns)
+    approved = imported("so101", files[::2], tmp_path / "approved")
+    reversed_runs = imported("so101", tmp_path.glob("*.npz"), tmp_path / "new")
+    cause = judge(SO101, reversed_runs, baseline=approved).causes[0]
+    assert (cause.kind, cause.joint) == ("joint_sign", "elbow_flex")
