@@ -3,6 +3,7 @@
 import fcntl
 import os
 import select
+import signal
 import subprocess
 import sys
 import termios
@@ -18,6 +19,11 @@ from firmware_bridge.messages import Mode
 
 DRIFTGATE = [sys.executable, "-m", "driftgate"]
 SPEC = arm_spec(watchdog=10.0)  # a busy test machine is no dead host
+
+
+def own_the_terminal():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may be running under nohup
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 @pytest.mark.parametrize("armed", [False, True], ids=["at the question", "while running"])
@@ -50,7 +56,7 @@ def test_a_terminal_that_closes_stops_the_robot_and_exits_130(tmp_path, armed):
             stdout=terminal,
             stderr=terminal,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=own_the_terminal,
         )
         try:
             select.select([robot.device_end], [], [], 60)
