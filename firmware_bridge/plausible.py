@@ -20,6 +20,7 @@ MAX_POSITION = 1e4  # rad; past it, a float32 no longer resolves a milliradian
 MAX_SPEED = 1e5  # rad/s
 MAX_TORQUE = 1e6  # N m
 MIN_RANGE = 1e-4  # rad, of its width
+_LARGEST_PLACEHOLDER = 1e30  # with its margin, it still fits a float32
 SMALLEST = 1e-6  # of anything that must be above zero
 
 
@@ -106,12 +107,20 @@ def _problems(spec: "RobotSpec") -> Iterator[str]:
 def _out_of_bounds(prefix: str, entry: BaseModel, table: Mapping[str, Bounds]) -> Iterator[str]:
     for key, bounds in table.items():
         value = getattr(entry, key)
+        if key == "range" and value and _means_no_stops(value):
+            continue
         for number in value if isinstance(value, tuple) else [value]:
             if number is None or bounds.low <= number <= bounds.high or (bounds.or_zero and number == 0):
                 continue
             allowed = f"{bounds.low:g} to {bounds.high:g} {bounds.unit}".strip()
             yield f"{prefix}{key}: {number:g} is outside {allowed}. Check its unit and its exponent."
             break
+
+
+def _means_no_stops(joint_range: tuple[float, float]) -> bool:
+    """A URDF must give a limited joint a range, so a joint that has none gets one such as ±1e16."""
+    low, high = joint_range
+    return -_LARGEST_PLACEHOLDER <= low < -MAX_POSITION and MAX_POSITION < high <= _LARGEST_PLACEHOLDER
 
 
 def _range_problems(prefix: str, joint: "Joint") -> Iterator[str]:

@@ -119,3 +119,8 @@ def test_a_robot_that_is_to_go_limp_is_written_so(tmp_path):
     limp = type(arm)(arm.spec.model_copy(update={"safe_state": "limp"}), arm.mjcf)
     write_robot(limp, tmp_path / "robot.toml", [], {})
     assert read_robot(tmp_path / "robot.toml").safe_state == "limp"
+
+
+def test_a_urdfs_placeholder_for_no_stops_still_opens(tmp_path):
+    robot = read_robot(robot_with(tmp_path, ("joints", "j"), range=[-1e16, 1e16]))
+    assert robot.joints["j"].range == (-1e16, 1e16)
