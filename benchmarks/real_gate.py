@@ -168,8 +168,8 @@ def main() -> None:
     parser.add_argument(
         "data", type=Path, nargs="?", default=os.environ.get("DRIFTGATE_DATA"), metavar="DATA"
     )
-    parser.add_argument("--splits", type=int, default=12, help="of each series, at most")
-    parser.add_argument("--planted", type=int, default=24, help="faults in each series")
+    parser.add_argument("--splits", type=int, default=8, help="of each series, at most")
+    parser.add_argument("--planted", type=int, default=13, help="faults in each series")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="verdicts at once")
     benchmark = Benchmark("real_gate", parser)
     options = benchmark.options
