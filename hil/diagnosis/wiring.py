@@ -68,10 +68,10 @@ def by_motion(
         gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
         explains = is_amiss and gain > -_BETTER and mended.excess < as_read.excess / 2
         # A robot that falls, or whose model is rough, fits poorly however it is wired, but far better the
-        # right way. So does a joint that is put against its stop, whose force is then unknown.
+        # right way.
         is_far_better = min(gain, to_beat - screened[fault]) > 2 * _BETTER
         stands_out = any(misfit.is_fault for misfit in as_read.misfits)
-        if explains or (is_far_better and (stands_out or _is_clear_of_stops(mended.fit, fault))):
+        if explains or (is_far_better and (stands_out or _mends_its_joints(fault, as_read.fit, mended.fit))):
             found.append((fault, mended, gain))
     if not found:
         return None
@@ -98,13 +98,16 @@ def by_motion(
     return Rewiring(_cause(fault, evidence), mended.fit.parameters, _undo(fault, episodes, robot), mended)
 
 
-def _is_clear_of_stops(mended: Fit, fault: Fault) -> bool:
-    """Whether the joints that `fault` names spend most of their time away from their stops."""
+def _mends_its_joints(fault: Fault, as_read: Fit, mended: Fit) -> bool:
+    """Whether undoing `fault` explains far more of the forces on the very joints that it names.
+
+    A joint that it puts against a stop does not count: the stop's unknown force would explain anything.
+    """
     model = mended.parameters.model
-    columns = [
-        index for index, name in enumerate(model.scene.robot.joints) if name in (fault.joint, fault.other)
-    ]
-    return bool(at_stops(model, mended.trajectory)[:, columns].mean(0).max() < 0.5)
+    named = np.array([name in (fault.joint, fault.other) for name in model.scene.robot.joints])
+    before, after = (one.unexplained.by_joint()[named] for one in (as_read, mended))
+    is_free = at_stops(model, mended.trajectory)[:, named].mean(0) < 0.5
+    return bool(np.all(is_free & (before**2 > WORSE_FIT * after**2)))
 
 
 def opening_of(episodes: Sequence[RecordedEpisode]) -> Values:
