@@ -44,10 +44,16 @@ class FaultEstimate:
     odds: float  # the logarithm of how much likelier the motion is with this fault than without
 
     @property
+    def has_a_name(self) -> bool:
+        """Whether the catalogue has such a fault. It has none for less friction."""
+        kind = self.hypothesis.kind
+        return kind in FAULT_OF and not (kind == "friction" and self.size < 0)
+
+    @property
     def is_fault(self) -> bool:
         harmless = self.size < 0 and self.hypothesis.kind in _LESS_IS_HARMLESS
         # There are many quantities with no fault's name, and a few odd windows can move one of them far.
-        likely = self.hypothesis.kind in FAULT_OF or (self.odds > 0 and abs(self.size) > 2 * self.threshold)
+        likely = self.has_a_name or (self.odds > 0 and abs(self.size) > 2 * self.threshold)
         return abs(self.size) > self.threshold and likely and not harmless
 
 
@@ -104,7 +110,7 @@ class FaultIsolation:
     @property
     def excess(self) -> float:
         """The largest fault over its threshold, or a residual's growth. Past 1, something is amiss."""
-        named = (each for each in self.sensitivity if each.is_fault or each.hypothesis.kind in FAULT_OF)
+        named = (each for each in self.sensitivity if each.is_fault or each.has_a_name)
         sizes = [abs(each.size) / each.threshold for each in named]
         return max([*sizes, *(each.residual / each.healthy / WORSE_FIT for each in self.misfits)])
 

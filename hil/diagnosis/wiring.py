@@ -67,11 +67,13 @@ def by_motion(
         mended = FaultIsolation(fit(swapped, trajectory, reference.prior(parameters)), reference)
         gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
         explains = is_amiss and gain > -_BETTER and mended.excess < as_read.excess / 2
+        is_sound = not mended.faults and not any(misfit.is_fault for misfit in mended.misfits)
         # A robot that falls, or whose model is rough, fits poorly however it is wired, but far better the
         # right way.
         is_far_better = min(gain, to_beat - screened[fault]) > 2 * _BETTER
-        stands_out = any(misfit.is_fault for misfit in as_read.misfits)
-        if explains or (is_far_better and (stands_out or _mends_its_joints(fault, as_read.fit, mended.fit))):
+        if (explains and is_sound) or (
+            (explains or is_far_better) and _mends_joints(fault, as_read, mended.fit)
+        ):
             found.append((fault, mended, gain))
     if not found:
         return None
@@ -98,16 +100,20 @@ def by_motion(
     return Rewiring(_cause(fault, evidence), mended.fit.parameters, _undo(fault, episodes, robot), mended)
 
 
-def _mends_its_joints(fault: Fault, as_read: Fit, mended: Fit) -> bool:
+def _mends_joints(fault: Fault, as_read: FaultIsolation, mended: Fit) -> bool:
     """Whether undoing `fault` explains far more of the forces on the very joints that it names.
 
     A joint that it puts against a stop does not count: the stop's unknown force would explain anything.
+    Where a residual stands out, as on a robot that falls, any joint will do.
     """
     model = mended.parameters.model
-    named = np.array([name in (fault.joint, fault.other) for name in model.scene.robot.joints])
-    before, after = (one.unexplained.by_joint()[named] for one in (as_read, mended))
-    is_free = at_stops(model, mended.trajectory)[:, named].mean(0) < 0.5
-    return bool(np.all(is_free & (before**2 > WORSE_FIT * after**2)))
+    before, after = (one.unexplained.by_joint() for one in (as_read.fit, mended))
+    is_mended = before**2 > WORSE_FIT * after**2
+    if any(misfit.is_fault for misfit in as_read.misfits):
+        return bool(is_mended.any())
+    is_free = at_stops(model, mended.trajectory).mean(0) < 0.5
+    is_named = [name in (fault.joint, fault.other) for name in model.scene.robot.joints]
+    return bool((is_mended & is_free)[is_named].all())
 
 
 def opening_of(episodes: Sequence[RecordedEpisode]) -> Values:
