@@ -7,10 +7,9 @@ import numpy as np
 
 from deploy.contract import MonitorContract
 from deploy.engine import Floats
-from hil.stats import Values
+from hil.stats import OUTLIER, Values
 
 _SMALLEST = 1e-12
-_RELATIVE_FLOOR = 0.02
 SHARE_EFFECT = 0.15  # the smallest change of a share, such as success, that matters
 _RATIO_EFFECT, _RELATIVE_EFFECT = math.log(1.25), 0.1
 
@@ -47,11 +46,11 @@ class Statistic:
         return np.exp(values) if self.ratio else values
 
     def floor(self, typical: float) -> float:
-        """The smallest spread to assume, so that simulated robots that agree exactly make no hair trigger."""
-        return _RELATIVE_FLOOR if self.ratio or self.share else max(_RELATIVE_FLOOR * abs(typical), 1e-6)
+        """The smallest spread to assume, so that a difference that does not matter is never an outlier."""
+        return self.smallest(typical) / OUTLIER
 
     def smallest(self, typical: float) -> float:
-        """The smallest change since an approved run that matters, once scaled."""
+        """The smallest difference that matters, once scaled."""
         if self.effect or self.ratio:
             return self.effect or _RATIO_EFFECT
         return max(_RELATIVE_EFFECT * max(abs(typical), abs(self.bound)), 1e-6)
