@@ -108,6 +108,11 @@ class FaultIsolation:
         self.misfits = self._misfits()
 
     @property
+    def is_sound(self) -> bool:
+        """Whether the fit shows neither a fault nor a residual that stands out."""
+        return not self.faults and not any(misfit.is_fault for misfit in self.misfits)
+
+    @property
     def excess(self) -> float:
         """The largest fault over its threshold, or a residual's growth. Past 1, something is amiss."""
         named = (each for each in self.sensitivity if each.is_fault or each.has_a_name)

@@ -67,13 +67,12 @@ def by_motion(
         mended = FaultIsolation(fit(swapped, trajectory, reference.prior(parameters)), reference)
         gain = as_read.fit.unexplained.cost - mended.fit.unexplained.cost
         explains = is_amiss and gain > -_BETTER and mended.excess < as_read.excess / 2
-        is_sound = not mended.faults and not any(misfit.is_fault for misfit in mended.misfits)
+        clears_the_fault = explains and mended.is_sound and not as_read.is_sound
         # A robot that falls, or whose model is rough, fits poorly however it is wired, but far better the
         # right way.
         is_far_better = min(gain, to_beat - screened[fault]) > 2 * _BETTER
-        if (explains and is_sound) or (
-            (explains or is_far_better) and _mends_joints(fault, as_read, mended.fit)
-        ):
+        fits_better = (explains or is_far_better) and _mends_joints(fault, as_read, mended.fit)
+        if clears_the_fault or fits_better:
             found.append((fault, mended, gain))
     if not found:
         return None
