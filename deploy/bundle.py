@@ -102,7 +102,7 @@ class Bundle:
     @property
     def falls_often(self) -> bool:
         """Whether the policy falls too often in simulation to be run on a real robot."""
-        return self.fall_rate is not None and self.fall_rate > MAX_FALL_RATE
+        return is_too_many_falls(self.fall_rate)
 
     def member(self, name: str) -> bytes:
         if name not in self.files:
@@ -111,6 +111,11 @@ class Bundle:
 
     def arrays(self, name: str) -> dict[str, Floats]:
         return unpack_arrays(self.member(name), f"{self.source}: {name}")
+
+
+def is_too_many_falls(fall_rate: float | None) -> bool:
+    """Whether a policy that falls in this share of its simulated episodes is unfit for a real robot."""
+    return fall_rate is not None and fall_rate > MAX_FALL_RATE
 
 
 def unpack_arrays(content: bytes, source: object, fix: str = "Export it again.") -> dict[str, Floats]:

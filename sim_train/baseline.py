@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deploy.bundle import BASELINE as BASELINE
 from deploy.bundle import pack_arrays
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats

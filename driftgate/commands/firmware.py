@@ -61,6 +61,7 @@ def check(
         from deploy.arming import Permission, clear_for_trial
         from deploy.conformance.check import check_firmware
         from deploy.interrupts import deferred_interrupts
+        from deploy.parity import failures
         from firmware_bridge.link import Link
 
         calibrated = open_calibration(calibration)
@@ -72,6 +73,5 @@ def check(
                 link.calibrate(calibrated, may_release=allow_motors)
             with deferred_interrupts() as check_interrupt:
                 checks = check_firmware(link, allow_motors, check_interrupt)
-        failed = any(result.status == "fail" for result in checks)
         values = {"checks": [result.model_dump() for result in checks]}
-        terminal.finish(values, check_lines(checks), CheckFailed.exit_code if failed else 0)
+        terminal.finish(values, check_lines(checks), CheckFailed.exit_code if failures(checks) else 0)

@@ -108,9 +108,14 @@ class FaultIsolation:
         self.misfits = self._misfits()
 
     @property
+    def has_misfit(self) -> bool:
+        """Whether some joint's residual stands out."""
+        return any(misfit.is_fault for misfit in self.misfits)
+
+    @property
     def is_sound(self) -> bool:
         """Whether the fit shows neither a fault nor a residual that stands out."""
-        return not self.faults and not any(misfit.is_fault for misfit in self.misfits)
+        return not self.faults and not self.has_misfit
 
     @property
     def excess(self) -> float:

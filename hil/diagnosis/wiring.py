@@ -108,7 +108,7 @@ def _mends_joints(fault: Fault, as_read: FaultIsolation, mended: Fit) -> bool:
     model = mended.parameters.model
     before, after = (one.unexplained.by_joint() for one in (as_read.fit, mended))
     is_mended = before**2 > WORSE_FIT * after**2
-    if any(misfit.is_fault for misfit in as_read.misfits):
+    if as_read.has_misfit:
         return bool(is_mended.any())
     is_free = at_stops(model, mended.trajectory).mean(0) < 0.5
     is_named = [name in (fault.joint, fault.other) for name in model.scene.robot.joints]

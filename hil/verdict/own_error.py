@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from deploy.bundle import Bundle
+from deploy.bundle import BASELINE, Bundle
 from deploy.contract import ScriptedEpisode
 from deploy.engine import Floats
 from deploy.recording import RecordedEpisode
@@ -20,7 +20,7 @@ from hil.sysid.model_error import Reference
 from hil.sysid.parameters import ParameterSet
 from hil.verdict.cache import cached
 from hil.verdict.statistics import statistics_of
-from sim_train.baseline import BASELINE, Baseline
+from sim_train.baseline import Baseline
 from sim_train.env import Env
 from sim_train.graph import Signals
 from sim_train.losses import measure, watching

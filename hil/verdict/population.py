@@ -1,10 +1,10 @@
 """The baseline for a set of episodes: the bundle's own where they follow its script, or else a new one."""
 
-from deploy.bundle import Bundle
+from deploy.bundle import BASELINE, Bundle
 from deploy.engine import Floats
 from hil.data.evidence import Evidence
 from hil.verdict.cache import cached
-from sim_train.baseline import BASELINE, Baseline, simulate_baseline
+from sim_train.baseline import Baseline, simulate_baseline
 from sim_train.progress import Progress
 from sim_train.subject import Subject
 

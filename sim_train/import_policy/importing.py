@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from deploy.bundle import MAX_FALL_RATE, Bundle
+from deploy.bundle import Bundle, is_too_many_falls
 from deploy.finding import Finding
 from deploy.parity import Check, failures
 from deploy.verify import verify
@@ -45,7 +45,7 @@ class ImportedPolicy:
     @property
     def falls_often(self) -> bool:
         """Whether the bundle was written, but is not fit for a real robot."""
-        return self.fall_rate is not None and self.fall_rate > MAX_FALL_RATE
+        return is_too_many_falls(self.fall_rate)
 
 
 def import_policy(
@@ -163,5 +163,5 @@ def _closed_loop(result: Evaluation) -> Finding:
         f"{figures}."
     )
     fix = "Do not run it on a robot. Check the joints' order, the gains, the scales and the model."
-    falls_often = result.terminated_rate > MAX_FALL_RATE
+    falls_often = is_too_many_falls(result.terminated_rate)
     return Finding(kind="closed_loop", detail=detail, fix=fix if falls_often else "")

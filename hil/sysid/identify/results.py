@@ -1,29 +1,27 @@
 """Writing an identification down: the robot file, its model, and a page of the fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from firmware_bridge.errors import InputError
 from firmware_bridge.files import write_atomically
 from firmware_bridge.outputs import Output, kinds
 from hil.sysid.identify.held_out import HeldOut
 from hil.sysid.identify.identification import Identification
 from sim_train.pages import COLOURS, MEASURED, SIMULATED, picture, templates
-from sim_train.robot_text import write_robot
+from sim_train.robot_text import robot_output, write_robot
 
 _PLOTTED_WINDOWS = 12
 
 
 def fit_output(out: Path, overwrite: bool, inputs: Sequence[Path]) -> Output:
     """What `write_fit` writes."""
-    if out.suffix != ".toml":
-        raise InputError(f"{out} is to be a robot file. End its name in .toml.")
-    parts = {f"{out.stem}.html": kinds.PAGE, f"{out.stem}.xml": kinds.MODEL, out.name: kinds.ROBOT}
-    return Output(out.parent, parts, overwrite, inputs)
+    robot = robot_output(out, overwrite, inputs)
+    return replace(robot, parts={f"{out.stem}.html": kinds.PAGE, **robot.parts})
 
 
 def write_fit(fit: Identification, out: Path, *, overwrite: bool = False) -> Path:
