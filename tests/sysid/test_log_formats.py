@@ -73,6 +73,7 @@ def as_parquet(columns):
 WRITERS = {
     "rows.json": as_json(ROWS),
     "entries.json": as_json({"mass": 0.5, "gains": [1, 2], "entries": ROWS}),
+    "slashes.json": as_json(LISTS | {"time": [f"{date:%Y/%m/%d %H:%M:%S.%f}" for date in DATES]}),
     "columns.json": as_json({"run": {"name": "a", **LISTS}}),
     "pandas.json": as_json({name: dict(enumerate(column)) for name, column in LISTS.items()}),
     "split.json": as_json({"columns": list(LISTS), "index": [], "data": [[*row.values()] for row in ROWS]}),
@@ -143,6 +144,19 @@ def test_the_header_is_found_under_other_lines(tmp_path, above):
     wanted = ["q", "u"] if above.startswith("Run") else []
     (table,) = read_tables(tmp_path / "log.csv", ReadOptions(wanted=wanted))
     assert table.names == ["time", "q", "u"] and table.column("q").tolist() == [1.5] * 20
+
+
+def test_numbers_as_a_spreadsheet_formats_them_keep_their_signs(tmp_path):
+    cells = ["(0.25)", "0.25-", "\uff0d\uff10\uff0e\uff12\uff15", "0.5"]  # the third in full-width digits
+    (tmp_path / "log.csv").write_text("time,q\n" + "".join(f"1,{cell}\n" for cell in cells), "utf-8")
+    (table,) = read_tables(tmp_path / "log.csv")
+    assert table.column("q").tolist() == [-0.25, -0.25, -0.25, 0.5]
+
+
+def test_a_json_document_with_the_name_of_json_lines_is_told_so(tmp_path):
+    (tmp_path / "log.jsonl").write_text(json.dumps(ROWS, indent=1))
+    with pytest.raises(InputError, match=r"name it \.json\."):
+        read_tables(tmp_path / "log.jsonl")
 
 
 SWEEPS = np.array([2548, 2303, 2205, 2287, 3835, 1484])  # counts

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from datetime import date, datetime, time, timezone
 from typing import Any
@@ -24,6 +25,8 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{separator} ])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, separator in _THOUSANDS.items()
 }
+_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")  # as a spreadsheet may format one
+_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 _DATE, _TIME_OF_DAY = TypeAdapter(datetime), TypeAdapter(time)
 
 
@@ -104,11 +107,11 @@ def list_items(cell: str) -> list[str]:
 def read_moment(cell: str) -> datetime | None:
     """Parse an ISO 8601 time, in UTC unless it says otherwise. Returns None for any other cell.
 
-    A time of day with no date falls in the year 1.
+    A date that starts with its year may have slashes or dots. A time of day with no date falls in the year 1.
     """
     if ":" not in cell:  # pydantic would take a number for a Unix time
         return None
-    text = cell.strip()
+    text = _YEAR_FIRST.sub(r"\1-\2-\3", cell.strip())
     try:
         if text.index(":") == 2:
             moment = datetime.combine(date.min, _TIME_OF_DAY.validate_python(text))
@@ -140,7 +143,11 @@ def _read_with(mark: str, cells: Cells) -> Values:
 
 
 def _number(cell: str, mark: str) -> float:
-    text = (cell if cell.isascii() and "'" not in cell else cell.translate(_PLAIN)).strip()
+    text = cell.strip()
+    if not text.isascii() or "'" in text:
+        text = unicodedata.normalize("NFKC", text.translate(_PLAIN))
+    if negative := _NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     grouped = _GROUPED[mark].fullmatch(text)
     if grouped:
         text = text.replace(grouped[1], "")

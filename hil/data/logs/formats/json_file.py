@@ -61,8 +61,11 @@ def _parse(content: bytes, path: Path, line: int) -> Any:
     except RecursionError:
         raise too_deep_error(path) from None
     except json.JSONDecodeError as error:
-        is_lines = not line and error.msg == "Extra data"
-        fix = "If it has one object on each line, name it .jsonl." if is_lines else "Correct it."
+        fix = "Correct it."
+        if not line and error.msg == "Extra data":
+            fix = "If it has one object on each line, name it .jsonl."
+        elif line == 1 and content.strip() in (b"[", b"{"):
+            fix = "If it is one document over many lines, name it .json."
         raise InputError(
             f"{path} is not valid JSON at line {line or error.lineno}: {error.msg}. {fix}"
         ) from None
