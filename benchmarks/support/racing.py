@@ -5,6 +5,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -18,6 +19,7 @@ from sim_train.physics.device import Device
 from sim_train.seeds import stream
 from sim_train.training.early_stop import EarlyStop
 from sim_train.training.loop import EVALUATION_EPISODES
+from sim_train.training.warm_start import is_symmetric, take_policy
 
 TARGET = 0.9  # of the episodes succeed
 EPISODES = 128  # in one test
@@ -60,13 +62,22 @@ class Entrant(ABC):
 
 
 class Ours(Entrant):
-    """Driftgate's learner, seeded and driven as `train` does it. It pays for its early stop's evaluations."""
+    """Driftgate's learner, seeded and driven as `train` does it. It pays for its early stop's evaluations.
 
-    def __init__(self, config: TaskConfig, seed: int, device: Device | None = None) -> None:
+    With `source`, it starts from that run's policy.
+    """
+
+    def __init__(
+        self, config: TaskConfig, seed: int, device: Device | None = None, source: Path | None = None
+    ) -> None:
         super().__init__(config.train.rollout_size, config.train.iterations * config.train.rollout_size)
         agent = Agent(config, stream(seed, "weights"))
         rollout_seed = stream(seed, "rollouts from 0 on rank 0")
-        self.learner = Learner(agent, rollout_seed, symmetry=agent.make_symmetric(), device=device)
+        symmetry = agent.make_symmetric()
+        if source:
+            take_policy(agent, source)
+            symmetry = symmetry if symmetry and is_symmetric(agent, symmetry) else None
+        self.learner = Learner(agent, rollout_seed, symmetry=symmetry, device=device)
         self._seed = seed
         self._early_stop = EarlyStop()
         self._rows: list[dict[str, Any]] = []
@@ -75,11 +86,13 @@ class Ours(Entrant):
         learner = self.learner
         share = min(1.0, self.steps / self.most_steps)
         rate = learner.schedule.learning_rate(share, self._early_stop.finish_share(self.steps))
-        row = learner.iterate(share, learning_rate=rate)
+        row = learner.iterate(share, learning_rate=rate, guidance=learner.schedule.guidance(self.steps))
         steps = self.steps + self.rollout_size
+        settings = learner.agent.config.train
+        may_stop = settings.stop_early and steps >= settings.guide_steps
         if learner.is_coarse:
             self._early_stop = EarlyStop(waiting_from=steps)
-        elif learner.agent.config.train.stop_early and self._early_stop.wants_evaluation(steps, self._rows):
+        elif may_stop and self._early_stop.wants_evaluation(steps, self._rows):
             policy = SimulatedPolicy.of_agent(learner.agent)
             result = run_evaluation(policy, EVALUATION_EPISODES, stream(self._seed, "choose"))
             self._early_stop = self._early_stop.after_evaluation(steps, result.success_rate)

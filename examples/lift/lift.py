@@ -23,9 +23,22 @@ class LiftSettings(TaskSettings):
     action_scale: float = 0.05  # m
 
 
+def ramp(value, none_at, full_at):
+    return ((value - none_at) / (full_at - none_at)).clamp(0, 1)
+
+
 class Lift(Task[LiftSettings]):
     Settings = LiftSettings
-    recipe = {"steps": 2_000_000, "discount": 0.97, "gae_lambda": 0.9, "initial_std": 0.4, "horizon": 16}
+    recipe = {
+        "steps": 1_000_000,
+        "guide_steps": 600_000,
+        "robots": 256,
+        "horizon": 16,
+        "discount": 0.97,
+        "gae_lambda": 0.9,
+        "initial_std": 0.15,
+        "monitor_episodes": 128,
+    }
 
     def __init__(self, robot, settings):
         super().__init__(robot, settings)
@@ -71,6 +84,20 @@ class Lift(Task[LiftSettings]):
     def results(self):
         held = Metric(unit="m", reduce="min", last=1.0, at_least=self.settings.height)
         return {"block_height": Result(lambda step: step["block"][:, 2], held)}
+
+    def guide(self):
+        return self.pick_up
+
+    def pick_up(self, step):
+        """Move over the block with open fingers, go down, close them, and rise once they hold it."""
+        to_block = self.to_block(step)
+        x, y, _, grip = step["joint_pos"].unbind(1)
+        is_over = ramp(to_block[:, :2].norm(dim=1), 0.025, 0.01)
+        is_around = is_over * ramp(to_block[:, 2].abs(), 0.025, 0.012)
+        is_held = is_around * ramp(grip, 0.03, 0.024)
+        height = 0.06 * (1 - is_over) + 1.4 * self.settings.height * is_held
+        opening = 0.04 * (1 - is_around)
+        return torch.stack([x + to_block[:, 0], y + to_block[:, 1], height, opening], dim=1)
 
     def to_block(self, step):
         return step["block"][:, :3] - self._tool.position(step["joint_pos"]).flatten(1)

@@ -31,6 +31,7 @@ from sim_train.learning.value_baselines import AverageReturn, LearnedValue, Valu
 from sim_train.threads import cores, torch_threads
 
 _GAUSSIAN_ENTROPY = 0.5 * math.log(math.tau * math.e)  # of one dimension with a standard deviation of 1
+_KL_PER_GUIDANCE = 10.0  # imitation needs no trust region, which would only hold the actor back
 
 
 class _Lessons(NamedTuple):
@@ -167,6 +168,7 @@ class Ppo:
             if teacher:
                 taught = teacher(pick_steps(rollout.critic_inputs, lessons.steps))
             guided = None if rollout.guided is None else pick_steps(rollout.guided, lessons.steps)
+        kl_limit = self.settings.kl_limit * (1 + _KL_PER_GUIDANCE * self._guidance)
         statistics = []
         for batch in lessons.batches[: self._actor_steps]:
             mean = lessons.mean_action(batch)
@@ -186,7 +188,7 @@ class Ppo:
                 kl = torch.zeros_like(kl)
 
             # Stop early once the policy has moved too far. A GPU cannot branch, so the rate becomes zero.
-            self.optimiser.rate.mul_(kl <= self.settings.kl_limit)
+            self.optimiser.rate.mul_(kl <= kl_limit)
             gradient_norm = self.optimiser.step(loss - bonus)
             statistics.append(torch.stack([loss, gradient_norm, entropy, kl, log_ratio.abs().max()]).detach())
             if self.optimiser.has_stopped():

@@ -14,6 +14,7 @@ _PROGRESS = 0.98  # a held-out error still falls if it gets under this share of 
 _SMALL_GRADIENT = 0.5  # of the largest so far
 _FINAL_RATE = 0.1  # of the first learning rate, at the end of training
 _FIRST_GUIDANCE = 3.0  # which outweighs the advantages, so that the actor begins by imitating
+_GUIDANCE_HALVED = 0.02  # of `guide_steps`: imitation takes few steps, and a light pull then keeps the habit
 _USUAL_EPISODE = 200  # steps, for which GAE's usual lambda of 0.95 suits
 
 
@@ -96,7 +97,10 @@ class Schedule:
     def guidance(self, steps: int) -> float:
         """Give the weight of the task's guide after `steps`. Most of its fade is spent near zero."""
         last = self._settings.guide_steps
-        return _FIRST_GUIDANCE * (1 - steps / last) ** 3 if steps < last else 0.0
+        if steps >= last:
+            return 0.0
+        share = steps / last
+        return _FIRST_GUIDANCE * (1 - share) / (1 + share / _GUIDANCE_HALVED)
 
     def observe(self, share: float, log: Mapping[str, Any]) -> None:
         """Update the trends with the `log` of the update that was made at `share`."""

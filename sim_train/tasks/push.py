@@ -25,6 +25,7 @@ from sim_train.tasks import (
     Term,
 )
 from sim_train.tasks.guides import ToolGuide, takes_positions
+from sim_train.tasks.limits import near_limits
 from sim_train.world.model import Model
 
 CUBE = "cube"  # the name of the object, and of the camera's sensor
@@ -140,6 +141,7 @@ class Push(Task[PushSettings]):
             "on_target": Reward(2.0, self.on_target),
             "progress": Reward(3.0, self.progress),
             "speed": Reward(-0.01, lambda step: step["joint_vel"].square().sum(1)),
+            "limits": Reward(-1.0, near_limits(self.robot.spec)),
             "roughness": Reward(-0.05, Step.roughness),
         }
 

@@ -13,8 +13,10 @@ from sim_train.robots.geometry.legs import leg_bodies
 from sim_train.robots.load import RobotModel
 from sim_train.robots.rotations import gravity_direction
 from sim_train.tasks import Metric, Observed, Probe, Result, Reward, Scene, Step, Term, Terrain
-from sim_train.tasks.guides import StrideGuide, takes_positions
+from sim_train.tasks.guides import takes_positions
+from sim_train.tasks.limits import near_limits
 from sim_train.tasks.quadruped import Quadruped, QuadrupedSettings
+from sim_train.tasks.stride_guide import StrideGuide
 from sim_train.tasks.task import closeness
 from sim_train.world.model import standing_pose
 
@@ -45,10 +47,12 @@ class VelocitySettings(QuadrupedSettings):
 
 
 class Velocity(Quadruped):
-    """Track a commanded velocity. With the default settings, this is `Quadruped` and no more."""
+    """Track a commanded velocity. With the default settings, this is `Quadruped` with a guide."""
 
     Settings = VelocitySettings
     settings: VelocitySettings
+    guided_recipe = {"guide_steps": 500_000, "coarse_share": 0.06}
+    guided_gpu_recipe = {"guide_steps": 4_000_000}
     # Balancing and climbing take longer to learn, need a longer view, and go wrong in a coarse simulation.
     hard_recipe = {
         "steps": 16_000_000,
@@ -57,9 +61,10 @@ class Velocity(Quadruped):
         "discount": 0.97,
         "gae_lambda": 0.93,
         "kl_limit": 0.06,
-        "initial_std": 0.45,
+        "entropy_bonus": 0.002,
+        "initial_std": 0.35,
         "evaluations": 12,
-        "guide_steps": 2_000_000,
+        "guide_steps": 1_500_000,
     }
     hard_gpu_recipe = {
         "steps": 200_000_000,
@@ -73,7 +78,8 @@ class Velocity(Quadruped):
     def recipe_for(cls, robot: RobotModel, settings: Any, *, gpu: bool) -> dict[str, Any]:
         usual = super().recipe_for(robot, settings, gpu=gpu)
         if settings.terrain == "flat" and not settings.posture:
-            return usual
+            guided = cls.guided_recipe | (cls.guided_gpu_recipe if gpu else {})
+            return usual | guided if takes_positions(robot) else usual
         for_its_motors = {key: value for key, value in usual.items() if value != cls.recipe.get(key)}
         recipe = usual | cls.hard_recipe | for_its_motors | (cls.hard_gpu_recipe if gpu else {})
         return recipe if takes_positions(robot) else recipe | {"guide_steps": 0}
@@ -156,6 +162,7 @@ class Velocity(Quadruped):
                 "height": Reward(0.5, self.height),
                 "slip": Reward(-0.5, lambda step: self._of_feet(step, "slip").sum(1)),
                 "flat_feet": Reward(-1.0, self.foot_tilt),
+                "limits": Reward(-5.0, near_limits(self.robot.spec)),
                 "hips": Reward(-1.0, lambda step: step.once(self.strays) @ self._hips),
                 "upper_body": Reward(-2.0, lambda step: step.once(self.strays) @ self._upper_body),
             }
@@ -195,7 +202,12 @@ class Velocity(Quadruped):
         stride = StrideGuide(
             self.robot, imu, self._foot_phase, self.clock, self._lift, level_soles=self.settings.posture
         )
-        return lambda step: stride.commands(step, self.swing(step))
+
+        def commands(step: Step) -> Tensor:
+            walks = self.is_walking(step) if self.settings.stand_share else torch.ones_like(step.phase)
+            return stride.commands(step.phase, step.goal, step[self._velocity], self.gravity(step), walks)
+
+        return commands
 
     @override
     def swing(self, step: Step) -> Tensor:

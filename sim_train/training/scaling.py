@@ -93,7 +93,7 @@ def scale_velocity(robot: RobotModel, top_command: float = 0.0) -> ScaledSetting
         "gait": gait,
         "step_height": min(default.step_height * size, legs.foot_speed / (_KNEE_TRAVEL * math.tau * gait)),
         "push": default.push * speed_scale,
-        "timestep": default.timestep * min(time_scale, 1),
+        "timestep": default.timestep * min(rounded(time_scale, 1), 1),  # a trifle less would add a step
     }
     return ScaledSettings(_two_digits(settings), {"bounce": 1 / size, "wobble": size})
 
@@ -123,12 +123,12 @@ def scale_walking(robot: RobotModel, terrain: str, forward: float = 0.0) -> Scal
         settings["sideways"] *= factor
         settings["max_speed_error"] = min(settings["max_speed_error"], _LOOSEST_BOUND * forward)
     choices: dict[str, Any] = {"terrain": terrain}
-    if is_biped or climbs:  # the body's speed then varies within each stride, as much as a slow command
+    if (
+        is_biped or terrain != "flat"
+    ):  # the body's speed then varies in each stride, as much as a slow command
         settings["max_speed_error"] = _MEAN_BOUND * settings["forward"]
         settings["max_turn_error"] = _MEAN_BOUND * settings["turning"]
-        choices["tracking"] = "mean"
-    if is_biped or terrain != "flat":
-        choices["history"] = _BLIND_HISTORY
+        choices |= {"tracking": "mean", "history": _BLIND_HISTORY}
     if is_biped:
         settings["gait"] *= _QUICK_STEPS
         settings["step_height"] /= _QUICK_STEPS**2

@@ -301,3 +301,8 @@ def test_an_import_replaces_neither_an_included_file_nor_an_edited_robot(importe
     with pytest.raises(InputError, match="edited"):
         imported(pendulum())
     assert load_robot(written).spec.rate == 100
+
+
+def test_a_massless_frame_is_drawn_as_nothing(imported):
+    robot, _ = imported(pendulum().replace("</body>", '<body name="tip" pos="0 0 -.3"/></body>'))
+    assert mujoco.MjModel.from_xml_string(robot.mjcf).body("tip").geomnum == 0

@@ -4,10 +4,10 @@ import pytest
 import torch
 from small import EXAMPLES
 
-from driftgate import InputError, Step, load_task, new_task
+from driftgate import InputError, load_task, new_task
 from sim_train.agent.agent import Agent
 from sim_train.learning.learner import Learner
-from sim_train.robots.kinematics import Kinematics
+from sim_train.sim.signals import TRUE
 
 pytestmark = pytest.mark.slow
 
@@ -28,17 +28,15 @@ def test_the_pushing_guide_brings_most_cubes_to_their_targets(tmp_path):
     assert before < 0.3 and after > 0.6
 
 
-def test_the_stride_lifts_a_foot_and_swings_it_by_what_the_command_covers_in_a_stance():
-    task = load_task("quadruped", "settings.step_height=0.02").build_task()
-    robot = task.robot
-    signals = {"phase": torch.tensor([0.0, 0.25, 0.5]), "goal": torch.tensor([[0.2, 0.1, 0.0]] * 3)}
-    commands = task.guide()(Step(robot.spec, signals, {}))
-    feet = Kinematics(robot.spec, robot.mjcf, robot.spec.feet)
-    travel = feet.position(commands) - feet.position(task.home[None])
-    start, middle, end = travel[:, travel[1, :, 2].argmax()]
-    stance = 0.5 / task.settings.gait
-    assert (end - start)[:2].tolist() == pytest.approx([0.2 * stance, 0.1 * stance], rel=0.1)
-    assert middle[2] == pytest.approx(0.02, rel=0.15)
+def test_the_stride_alone_walks_a_quadruped_the_way_that_it_is_told():
+    agent = Agent(load_task("quadruped", ["robots=24", "settings.push=0", "settings.forward=0.6"]))
+    transitions = list(guided(agent, 75))
+    stayed_up = ~torch.stack([transition.done for transition in transitions]).any(0)
+    goal = transitions[0].signals["goal"][stayed_up, :2]
+    velocities = [transition.signals[TRUE + "base_velocity"] for transition in transitions[25:]]
+    velocity = torch.stack(velocities).mean(0)[stayed_up, :2]
+    assert stayed_up.float().mean() > 0.7
+    assert 0.4 < (velocity * goal).sum() / goal.square().sum() < 1.3
 
 
 def test_the_actor_is_pulled_towards_the_guide_only_while_that_is_asked():

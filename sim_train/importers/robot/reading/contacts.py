@@ -75,7 +75,7 @@ def draw_bare_links(spec: mujoco.MjSpec) -> None:
     for body in spec.bodies[1:]:
         if body.geoms:
             continue
-        ends = [child.pos for child in body.bodies] or [2 * body.ipos]
+        ends = [child.pos for child in body.bodies] or [_far_end(body)]
         for end in ends:
             if np.linalg.norm(end) > 1e-3:
                 body.add_geom(
@@ -88,7 +88,7 @@ def draw_bare_links(spec: mujoco.MjSpec) -> None:
 
 
 def _add_ball_feet(spec: mujoco.MjSpec, report: ImportReport) -> list[mujoco.MjsGeom]:
-    """One at the far end of each last link, which is taken to be twice as far as its centre of mass."""
+    """One at the far end of each last link."""
     last_links = [body for body in spec.bodies[1:] if not body.bodies]
     report.note_each(
         "no_collision_shapes",
@@ -96,7 +96,12 @@ def _add_ball_feet(spec: mujoco.MjSpec, report: ImportReport) -> list[mujoco.Mjs
         [body.name for body in last_links],
         "Correct them in the new model.",
     )
-    return [body.add_geom(size=(_FOOT_RADIUS, 0, 0), pos=2 * body.ipos) for body in last_links]
+    return [body.add_geom(size=(_FOOT_RADIUS, 0, 0), pos=_far_end(body)) for body in last_links]
+
+
+def _far_end(body: mujoco.MjsBody) -> np.ndarray:
+    """Twice as far as its centre of mass. A massless frame ends where it is, whatever centre it was given."""
+    return 2 * body.ipos if body.mass else np.zeros(3)
 
 
 def _simplify_shapes(solid: list[mujoco.MjsGeom], report: ImportReport) -> None:
