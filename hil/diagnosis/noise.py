@@ -159,7 +159,8 @@ def _find_spikes(episodes: Sequence[Readings], name: str, sizes: list[float]) ->
     `sizes` are those of a spike on each axis of the sensor.
     """
     distances, jolts = zip(*(_distance_and_jolt(episode, name) for episode in episodes), strict=True)
-    usual = OUTLIER * MAD_TO_STD * np.quantile(np.concatenate(distances), _USUAL_QUANTILE, axis=0)
+    motion = np.quantile(np.concatenate(distances), _USUAL_QUANTILE, axis=0)
+    usual = OUTLIER * MAD_TO_STD * np.maximum(motion, _chatter(episodes, name))
     half_spike = np.divide(sizes, 2)
     # An axis whose ordinary motion is as large as half a spike cannot show one, so the others decide.
     decides = (usual < half_spike) | (usual == usual.min())
@@ -167,6 +168,15 @@ def _find_spikes(episodes: Sequence[Readings], name: str, sizes: list[float]) ->
     # On a shaking robot, a single axis may be left to decide, and it has jolts of its own.
     jolt = (np.concatenate(jolts) / sizes)[:, decides].min(1)
     return _Spikes(flags, np.concatenate(flags)[jolt <= max(1.0, np.median(jolt))])
+
+
+def _chatter(episodes: Sequence[Readings], name: str) -> Values:
+    """Return the swing of each axis that reverses at nearly every tick, as a stiff loop's limit cycle does.
+
+    A running median of five lets that through. Noise reverses at only two ticks in three, and so gives zero.
+    """
+    triples = np.concatenate([_neighbourhoods(episode.sensors[name])[..., 1:-1] for episode in episodes])
+    return np.quantile(np.abs(triples[..., 1] - np.median(triples, axis=-1)), 0.25, axis=0)
 
 
 def _distance_and_jolt(episode: Readings, name: str) -> tuple[Values, Values]:

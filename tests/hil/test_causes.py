@@ -106,6 +106,17 @@ def test_the_jolts_of_the_only_quiet_joint_are_not_spikes(bundle, tmp_path):
     assert not faulty([spikes])
 
 
+def test_the_breaks_in_a_stiff_loops_chatter_are_not_spikes(bundle, tmp_path):
+    robot, (episode,) = bundle.contract.robot, recorded(bundle, tmp_path, rig="mujoco").episodes
+    ticks = np.arange(len(episode.device_time))
+    swing = 20 * max(joint.velocity_noise for joint in robot.joints.values())
+    speed = np.random.default_rng(0).normal(0, swing / 3, (len(ticks), 2))
+    speed[:, 0] = swing * (-1.0) ** ticks * np.where(ticks % 15, 1, 4)  # too fast to show in the position
+    chattering = replace(episode, sensors={"joint_pos": 0 * speed, "joint_vel": speed})
+    (spikes,) = (each for each in check_noise([chattering], robot) if each.cause.kind == "spikes")
+    assert spikes.size < 0.01
+
+
 @pytest.mark.parametrize(("hidden", "scale", "contradicted"), [(0.3, 1.0, False), (0.0, 0.75, True)])
 def test_jolts_between_readings_are_no_wrong_scale_of_the_rate(bundle, tmp_path, hidden, scale, contradicted):
     robot, (episode,) = bundle.contract.robot, recorded(bundle, tmp_path, rig="mujoco").episodes
