@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from firmware_bridge.errors import InputError
 from sim_train.agent.agent import Agent
+from sim_train.agent.critic import Critic
 from sim_train.agent.networks import Mlp
 from sim_train.agent.policy import Observe, Policy
 from sim_train.agent.symmetry import Symmetry
@@ -22,7 +23,7 @@ def take_policy(agent: Agent, source: Path, joint_map: Path | None = None) -> di
     """Load the actor and its exploration noise from the run `source` into `agent`.
 
     Another robot's actor is rewired, so that each joint moves about its home as its counterpart did.
-    The critic is not taken, because it learnt the values of another robot.
+    Its critic is rewired too, if that values the same terms. Otherwise the critic starts afresh.
 
     Args:
         agent: Its policy is replaced.
@@ -93,8 +94,34 @@ def _rewire(agent: Agent, trained: Agent, matches: dict[str, Counterpart], sourc
         raise _other_task(source, "observations")
 
     own.network.layers.load_state_dict(_inner_layers(other.network), strict=False)
-    _rewire_inputs(own.network, other.network, *_with_history(weights, offset, own.observe, other.observe))
+    weights, offset = _with_history(weights, offset, own.observe, other.observe)
+    _rewire_inputs(own.network, other.network, weights, offset)
     _rewire_outputs(own, other, motors * other.act.scale / own.act.scale[:, None])
+    if _critics_are_alike(agent, trained):
+        _rewire_critic(agent.critic, trained.critic, weights, offset)
+
+
+def _critics_are_alike(agent: Agent, trained: Agent) -> bool:
+    """Whether they have the same layers, and value the same terms over the same time."""
+    own, other = agent.config.train, trained.config.train
+    if own.adapter_rank or other.adapter_rank or not other.has_critic:
+        return False
+    same_terms = agent.scorer.reward_terms == trained.scorer.reward_terms
+    return same_terms and (own.critic, own.discount) == (other.critic, other.discount)
+
+
+def _rewire_critic(own: Critic, other: Critic, weights: Tensor, offset: Tensor) -> None:
+    """`weights` and `offset` give the other actor's features. The privileged inputs start with no effect."""
+    own_privileged = len(own.network.normaliser.mean) - weights.shape[0]
+    other_privileged = len(other.network.normaliser.mean) - weights.shape[1]
+    weights = torch.block_diag(weights, torch.zeros(own_privileged, other_privileged))
+    offset = nn.functional.pad(offset, (0, other_privileged))
+    own.network.layers.load_state_dict(_inner_layers(other.network), strict=False)
+    own.network.linears[-1].load_state_dict(other.network.linears[-1].state_dict())
+    _rewire_inputs(own.network, other.network, weights, offset)
+    own.network.normaliser.count.zero_()  # the first rollout then gives every input's moments
+    own.shift.copy_(other.shift)
+    own.scale.copy_(other.scale)
 
 
 def _signs(own: list[str], other: list[str], matches: dict[str, Counterpart]) -> Tensor:

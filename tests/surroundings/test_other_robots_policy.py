@@ -26,6 +26,7 @@ def source(tmp_path):
         2 * torch.randn(50, agent.policy.observe.width, generator=generator)
     )
     agent.policy.network.linears[-1].weight.data *= 30
+    agent.critic.shift.fill_(40.0)
     (tmp_path / "run").mkdir()
     run = RunFolder.create(tmp_path / "run", RunRecord(seed=0, versions={}, setup=agent.config, behaviour={}))
     run.save("best", agent.state_dict(), {})
@@ -65,6 +66,15 @@ def test_the_twin_moves_exactly_as_the_original(source, twin):
         found = twin.policy(seen | turned | {"state": states[1]})
         torch.testing.assert_close(found["command"], as_twin(expected["command"]), atol=1e-4, rtol=0)
         states = [expected["next_state"], found["next_state"]]
+
+
+def test_the_critic_carries_over_only_where_it_values_the_same(source, twin):
+    far_sighted = Agent(twin.config.changed(["discount=0.99"]))
+    for agent in (twin, far_sighted):
+        take_policy(agent, source.path)
+    inputs = torch.zeros(1, len(twin.critic.network.normaliser.mean))
+    assert twin.critic(inputs)[0, 1].item() == pytest.approx(40, abs=2)
+    assert far_sighted.critic(inputs)[0, 1].item() == pytest.approx(0, abs=2)
 
 
 def test_a_map_replaces_the_match(source, twin, tmp_path):
