@@ -24,7 +24,8 @@ from sim_train.tasks import (
     TaskSettings,
     Term,
 )
-from sim_train.tasks.guides import ToolGuide, takes_positions
+from sim_train.tasks.guides import takes_positions
+from sim_train.tasks.guides.tool import ToolGuide
 from sim_train.tasks.limits import near_limits
 from sim_train.world.model import Model
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import override
@@ -97,15 +98,16 @@ class Quadruped(Task[QuadrupedSettings]):
         self._velocity = next(iter([*velocity_sensors, *spec.estimators]), "base_velocity")
         _, standing = standing_pose(spec, robot.mjcf)
         imu = standing.site(spec.sensors[self._gyro].site)
-        feet = torch.tensor([standing.site(foot).xpos.tolist() for foot in spec.feet])
+        feet = np.array([standing.site(foot).xpos for foot in spec.feet])
         self._standing_height = float(imu.xpos[2])
         self._lift = settings.step_height
-        self._foot_rest = feet[:, 2].clone()
+        self._foot_rest = torch.tensor(feet[:, 2].tolist())
         # Diagonal feet swing together, and a biped's in turn.
-        from_centre = (feet - feet.mean(0)) @ torch.tensor(imu.xmat.reshape(3, 3).tolist())
+        from_centre = (feet - feet.mean(0)) @ imu.xmat.reshape(3, 3)
         front, left = (from_centre[:, :2] >= -_CENTRE_LINE).T
         swings_second = ~left if len(feet) == 2 else front ^ left
-        self._foot_phase = swings_second / 2
+        self._foot_leads: list[float] = (swings_second / 2).tolist()  # shares of a cycle
+        self._foot_phase = torch.tensor(self._foot_leads)
 
     @override
     def check_success(self) -> None:

@@ -14,9 +14,9 @@ from sim_train.robots.load import RobotModel
 from sim_train.robots.rotations import gravity_direction
 from sim_train.tasks import Metric, Observed, Probe, Result, Reward, Scene, Step, Term, Terrain
 from sim_train.tasks.guides import takes_positions
+from sim_train.tasks.guides.stride import StrideGuide
 from sim_train.tasks.limits import near_limits
 from sim_train.tasks.quadruped import Quadruped, QuadrupedSettings
-from sim_train.tasks.stride_guide import StrideGuide
 from sim_train.tasks.task import closeness
 from sim_train.world.model import standing_pose
 
@@ -200,7 +200,7 @@ class Velocity(Quadruped):
             return None
         imu = spec.sensors[self._gyro].site
         stride = StrideGuide(
-            self.robot, imu, self._foot_phase, self.clock, self._lift, level_soles=self.settings.posture
+            self.robot, imu, self._foot_leads, self.clock, self._lift, level_soles=self.settings.posture
         )
 
         def commands(step: Step) -> Tensor:

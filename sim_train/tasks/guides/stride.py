@@ -1,6 +1,7 @@
 """A hand-made walking controller, for training to start from."""
 
 import math
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
@@ -30,14 +31,21 @@ class StrideGuide:
     Args:
         robot: A robot with feet.
         imu: The site in whose frame the commands are.
-        foot_phase: (feet,): the share of a cycle by which each foot leads the clock.
+        foot_leads: The share of a cycle by which each foot leads the clock.
         gait: The clock's frequency, in Hz.
         lift: How high a foot rises, in m.
         level_soles: Keep each sole level, and turn it with the command. A point foot has no need of that.
     """
 
     def __init__(
-        self, robot: RobotModel, imu: str, foot_phase: Tensor, gait: float, lift: float, *, level_soles: bool
+        self,
+        robot: RobotModel,
+        imu: str,
+        foot_leads: Sequence[float],
+        gait: float,
+        lift: float,
+        *,
+        level_soles: bool,
     ) -> None:
         spec = robot.spec
         model, standing = standing_pose(spec, robot.mjcf)
@@ -57,7 +65,7 @@ class StrideGuide:
             else feet
         )
         half_stance = 1 / (4 * gait)  # s
-        phases = np.array(foot_phase.tolist())
+        phases = np.array(foot_leads)
 
         lifts, strides, supports = [], [], []
         for index, (foot, leg) in enumerate(zip(spec.feet, legs, strict=True)):
@@ -80,7 +88,7 @@ class StrideGuide:
             mujoco.mj_jac(model, standing, moving, None, loaded[index], body)
             supports.append(-force @ moving[:, dofs] * is_own / stiffness)
 
-        self._foot_phase = foot_phase
+        self._foot_phase = torch.tensor(foot_leads)
         self._speed_per_lean = float(centre_of_mass[2] - feet[:, 2].mean()) / half_stance  # m/s for each rad
         self._home = torch.tensor([spec.joints[name].home for name in spec.actuated])
         self._lifts = torch.tensor(np.array(lifts).tolist())  # (feet, motors)

@@ -1,8 +1,4 @@
-"""Hand-made controllers that are good enough to start from. Training imitates one at first, then lets go.
-
-Random actions seldom make a stride, or put a tool behind a cube, so without them most of a training is spent
-on finding the first one.
-"""
+"""A hand-made controller that moves an arm's tool, for training to start from."""
 
 import math
 from collections.abc import Callable
@@ -15,15 +11,10 @@ from torch import Tensor
 
 from sim_train.robots.kinematics import Kinematics, reference_pose
 from sim_train.robots.load import RobotModel
+from sim_train.tasks.guides import DAMPING
 from sim_train.tasks.step import Step
 
-DAMPING = 0.05  # of a limb's length: it bounds the joints' motion where the limb is straight
 _POSTURE_GAIN = 0.3  # the share of the way to the preferred pose that one tick asks for
-
-
-def takes_positions(robot: RobotModel) -> bool:
-    """Say whether every motor follows a position, as the guides need."""
-    return all(motor.mode == "position" for motor in robot.spec.actuators.values())
 
 
 class ToolGuide:
