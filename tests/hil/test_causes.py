@@ -110,7 +110,7 @@ def test_the_breaks_in_a_stiff_loops_chatter_are_not_spikes(bundle, tmp_path):
     robot, (episode,) = bundle.contract.robot, recorded(bundle, tmp_path, rig="mujoco").episodes
     ticks = np.arange(len(episode.device_time))
     swing = 20 * max(joint.velocity_noise for joint in robot.joints.values())
-    speed = np.random.default_rng(0).normal(0, swing / 3, (len(ticks), 2))
+    speed = np.random.default_rng(0).uniform(-swing, swing, (len(ticks), 2))  # the pole shakes throughout
     speed[:, 0] = swing * (-1.0) ** ticks * np.where(ticks % 15, 1, 4)  # too fast to show in the position
     chattering = replace(episode, sensors={"joint_pos": 0 * speed, "joint_vel": speed})
     (spikes,) = (each for each in check_noise([chattering], robot) if each.cause.kind == "spikes")
