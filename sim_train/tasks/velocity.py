@@ -14,7 +14,7 @@ from sim_train.robots.load import RobotModel
 from sim_train.robots.rotations import gravity_direction
 from sim_train.tasks import Metric, Observed, Probe, Result, Reward, Scene, Step, Term, Terrain
 from sim_train.tasks.guides import takes_positions
-from sim_train.tasks.guides.stride import StrideGuide
+from sim_train.tasks.guides.stride import LIFT_OFF, StrideGuide
 from sim_train.tasks.limits import near_limits
 from sim_train.tasks.quadruped import Quadruped, QuadrupedSettings
 from sim_train.tasks.task import closeness
@@ -24,7 +24,6 @@ _REST = 0.05  # of the largest command: a robot that can stand does so for a sma
 _CRITIC_SCAN = (7, 5)  # points, half a tread apart
 _EDGE_CLEARANCE = 0.75  # of the height of an edge in the ground, by which the feet lift further
 _SAGITTAL = 0.7  # the least sideways part of the axis of a joint that swings its leg forward
-_LIFT_OFF = 0.5  # of its lift, by which a swinging foot should bear nothing
 _HEIGHT_WIDTH = 0.15  # of the standing height, at which the reward for keeping it falls to 1/e
 _TILT_ON_SLOPES = 0.4  # a factor on that penalty, since the body must lean with the ground
 
@@ -251,7 +250,7 @@ class Velocity(Quadruped):
         A biped must shift its weight before it can lift a foot, and `gait` pays nothing for that.
         """
         loads = torch.stack([step[f"force of {foot}"].norm(dim=1) for foot in self.robot.spec.feet], dim=1)
-        is_up = (step.once(self.swing) / _LIFT_OFF).clamp(max=1)
+        is_up = (step.once(self.swing) / LIFT_OFF).clamp(max=1)
         return (1 - (loads * is_up).sum(1) / self._weight).clamp(min=0)
 
     def height(self, step: Step) -> Tensor:

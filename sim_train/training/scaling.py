@@ -123,9 +123,8 @@ def scale_walking(robot: RobotModel, terrain: str, forward: float = 0.0) -> Scal
         settings["sideways"] *= factor
         settings["max_speed_error"] = min(settings["max_speed_error"], _LOOSEST_BOUND * forward)
     choices: dict[str, Any] = {"terrain": terrain}
-    if (
-        is_biped or terrain != "flat"
-    ):  # the body's speed then varies in each stride, as much as a slow command
+    if is_biped or terrain != "flat":
+        # The body's speed then varies in each stride, by as much as a slow command.
         settings["max_speed_error"] = _MEAN_BOUND * settings["forward"]
         settings["max_turn_error"] = _MEAN_BOUND * settings["turning"]
         choices |= {"tracking": "mean", "history": _BLIND_HISTORY}

@@ -19,7 +19,7 @@ _LIFT_LEAD = 1 / 16
 # Shares of the body's lean by which a foot moves: a swinging one to catch it, a standing one to right it.
 _CATCH = 0.6
 _RIGHT = 0.3
-_LIFT_OFF = 0.5  # of its lift, by which a foot bears nothing
+LIFT_OFF = 0.5  # of its lift, by which a swinging foot should bear nothing
 
 
 class StrideGuide:
@@ -58,18 +58,13 @@ class StrideGuide:
         centre_of_mass = standing.subtree_com[1]
         legs = leg_bodies(model, spec.feet)
         feet = np.array([standing.site(foot).xpos for foot in spec.feet])
-        # A sole takes its load through the ankle.
-        loaded = (
-            np.array([standing.xpos[model.site(foot).bodyid[0]] for foot in spec.feet])
-            if level_soles
-            else feet
-        )
+        bodies = [model.site(foot).bodyid[0] for foot in spec.feet]
+        loaded = standing.xpos[bodies] if level_soles else feet  # a sole takes its load through the ankle
         half_stance = 1 / (4 * gait)  # s
         phases = np.array(foot_leads)
 
         lifts, strides, supports = [], [], []
-        for index, (foot, leg) in enumerate(zip(spec.feet, legs, strict=True)):
-            body = model.site(foot).bodyid[0]
+        for index, (body, leg) in enumerate(zip(bodies, legs, strict=True)):
             is_own = [motor.bodyid[0] in leg for motor in motors]
             length = float(np.linalg.norm(feet[index] - standing.xpos[leg[0]])) or lift
             turn_weight = length / 2 * level_soles
@@ -108,7 +103,7 @@ class StrideGuide:
         foot_phase = phase.unsqueeze(1) + self._foot_phase
         swing = (math.tau * (foot_phase + _LIFT_LEAD)).sin().clamp(min=0) * walks.unsqueeze(1)
         ahead = -(math.tau * (foot_phase + _STRIDE_LEAD)).cos()
-        is_up = (swing / _LIFT_OFF).clamp(max=1)
+        is_up = (swing / LIFT_OFF).clamp(max=1)
         is_down = 1 - is_up
 
         # Each foot's place is given as the speed that would carry it there in half a stance.
