@@ -65,8 +65,10 @@ def assert_clean(episode, rows=slice(None)):
         (with_times(63_900_000_000_000_000_001 + 20_000_000 * row for row in range(150)), "ns"),
         (with_times(f"2026-03-04 12:00:{time:06.3f}+02:00" for time in VALUES[:, 0]), "ms"),
         (with_times(f"12:00:{time:06.3f}" for time in VALUES[:, 0]), "s"),
+        (with_times(f"04-Mar-2026 12:00:{time:06.3f}" for time in VALUES[:, 0]), "s"),
+        (with_times(f'"March 4, 2026 1:00:{time:06.3f} PM"' for time in VALUES[:, 0]), "s"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_it_reads_as_the_clean_log(episodes, log, unit):
     (episode,) = episodes(log, f'time_unit = "{unit}"\n{MAP}')

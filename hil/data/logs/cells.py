@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import date, datetime, time, timezone
 from typing import Any
 
+import dateutil.parser
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from hil.stats import Values
 
@@ -27,6 +28,10 @@ _GROUPED = {
 }
 _NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")  # as a spreadsheet may format one
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+# A month's name and a full year leave no doubt about which number is the day.
+_MONTH_BY_NAME = re.compile(
+    r"(\d\d?\W+[A-Za-z]{3,9}|[A-Za-z]{3,9}\W+\d\d?)\W+\d{4}\W+\d\d?:[\d:.]+( ?[AP]M)?"
+)
 _DATE, _TIME_OF_DAY = TypeAdapter(datetime), TypeAdapter(time)
 
 
@@ -107,7 +112,8 @@ def list_items(cell: str) -> list[str]:
 def read_moment(cell: str) -> datetime | None:
     """Parse an ISO 8601 time, in UTC unless it says otherwise. Returns None for any other cell.
 
-    A date that starts with its year may have slashes or dots. A time of day with no date falls in the year 1.
+    A date that starts with its year may have slashes or dots. A date may also give its month's English name.
+    A time of day with no date falls in the year 1.
     """
     if ":" not in cell:  # pydantic would take a number for a Unix time
         return None
@@ -115,9 +121,11 @@ def read_moment(cell: str) -> datetime | None:
     try:
         if text.index(":") == 2:
             moment = datetime.combine(date.min, _TIME_OF_DAY.validate_python(text))
+        elif _MONTH_BY_NAME.fullmatch(text):
+            moment = dateutil.parser.parse(text)
         else:
             moment = _DATE.validate_python(text)
-    except ValidationError:
+    except (ValueError, OverflowError):
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
