@@ -22,6 +22,9 @@ _JOINT_NAME = 1  # its place in what getJointInfo gives
 _LINK_NAME = 12  # likewise
 _MAX_JOINT_SPEED = 1e3  # rad/s; Bullet's default of 100 would hold back a geared rotor
 _MAX_GEAR_FORCE = 1e9  # so large that a gear never slips
+# The solver stops sooner once it has converged. Bullet's default of 50 is too few for a light link between a
+# heavy rotor and the ground: the gear of a humanoid's ankle then slips by as much as the ankle turns.
+_MAX_SOLVER_ITERATIONS = 500
 
 
 def _import_quietly() -> Any:
@@ -62,7 +65,11 @@ class World:
         self.client = {"physicsClientId": client_id}
         pb.setGravity(*mj.opt.gravity, **self.client)
         pb.setPhysicsEngineParameter(
-            fixedTimeStep=mj.opt.timestep, deterministicOverlappingPairs=1, enableFileCaching=0, **self.client
+            fixedTimeStep=mj.opt.timestep,
+            numSolverIterations=_MAX_SOLVER_ITERATIONS,
+            deterministicOverlappingPairs=1,
+            enableFileCaching=0,
+            **self.client,
         )
         fixed = colliding_geoms(model.world, 0)
         self._scenery = [

@@ -39,6 +39,15 @@ BALL = """
   </body>
 </worldbody></mujoco>"""
 
+# The foot levers its body up a rail. Its inertia is a thousandth of its rotor's.
+FOOT = """
+<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+  <body pos="0 0 0.01"><joint name="rail" type="slide" axis="0 0 1"/>
+    <inertial pos="0 0 0" mass="2" diaginertia="0.01 0.01 0.01"/>
+    <body><joint name="a" axis="0 1 0"/><geom type="box" size="0.04 0.02 0.01" mass="0.05"/></body>
+  </body>
+</worldbody></mujoco>"""
+
 
 def scene_of(mjcf, joints, kinds=(), timestep=0.001, motor=None, **more):
     robot = RobotSpec(
@@ -79,6 +88,13 @@ def test_a_rotor_accelerates_as_newton_says(physics, armature):
     assert drive(scene, physics, 2.0, 500).velocity.item() == pytest.approx(
         1.5 / (0.1 + armature) * 0.5, rel=0.01
     )
+
+
+def test_a_heavy_rotor_does_not_slip_against_a_light_foot_on_the_ground():
+    scene = scene_of(FOOT, {"a": {"armature": 0.03}}, timestep=0.002)
+    ours, theirs = (drive(scene, physics, 1.5, 50).position.item() for physics in ENGINES)
+    assert ours > 0.05
+    assert theirs == pytest.approx(ours, rel=0.1)
 
 
 @pytest.mark.parametrize("physics", ENGINES)
