@@ -23,7 +23,7 @@ from benchmarks.support.harness import Benchmark
 from firmware_bridge.buses.interface import BusSetup, BusTargets
 from firmware_bridge.buses.kinds import BusPort, bus_class, bus_setup
 from firmware_bridge.protocol.port import DEFAULT_BAUD
-from firmware_bridge.robot.spec import read_robot
+from firmware_bridge.robot.robot_file import read_robot
 from hil.rig.buses.bus_body import BusBody
 from hil.rig.buses.served_bus import SERVED_BUSES
 

@@ -26,6 +26,7 @@ from deploy.realtime import start_helper_thread
 from firmware_bridge.errors import InputError, WriteFailed
 
 MAGIC = b"\x89MCAP0\r\n"  # starts an MCAP file, and ends one that was closed
+LIBRARY = "driftgate"  # in the header, by which a recording is told from a ROS bag
 FLUSH_INTERVAL_S = 0.5  # the most of a run that a power cut loses
 MAX_FILE_BYTES = 4 << 30  # the largest that is read, as a recording is held in memory
 MAX_RECORD_BYTES = 16 << 20  # far above any chunk that is written here
@@ -128,7 +129,7 @@ class McapSink:
     def _write(self, index: _SpilledIndex) -> None:
         writer = Writer(self._file, chunk_size=_CHUNK_BYTES, compression=CompressionType.NONE)
         vars(writer)[CHUNK_LIST_FIELD] = index
-        writer.start(library="driftgate")
+        writer.start(library=LIBRARY)
         channel_ids = self._register_channels(writer)
         flush_at = 0.0
         while True:

@@ -4,7 +4,7 @@ They are far past any real robot's, and catch a slip of the unit or the exponent
 the firmware's float32, round to zero in it, or switch a guard off. They apply where a person can type the
 number. Runs, bundles and recordings open whatever they hold.
 
-This module knows the file's keys and not its classes, so that the reader in `spec.py` can call it.
+This module knows the file's keys and not its classes, so that `spec.py` can import it.
 """
 
 import math

@@ -17,7 +17,8 @@ from hil.verdict.result import Verdict, read_stored
 
 MAX_FILES = 100_000
 CASE = "case.json"  # beside a suite's verdict
-_NOT_VERDICTS = (CASE, "approved.json", "history.json")  # Driftgate's own, which need no mention
+LISTING = "approved.json"  # names the recordings of a suite's baseline, unless it holds rig.mcap alone
+_NOT_VERDICTS = (CASE, LISTING, "history.json")  # Driftgate's own, which need no mention
 _LARGEST = 1e30  # of a value; more is damage, and its square would overflow
 
 Number = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]

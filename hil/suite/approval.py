@@ -11,9 +11,9 @@ from firmware_bridge.formats.schema import Schema, load_json, parse, read_text
 from firmware_bridge.outputs import Output, OutputFile, kinds
 from firmware_bridge.outputs.output import spare_name
 from hil.gate import RECORDING
+from hil.history.nights import LISTING
 from hil.suite.file import Trial
 
-LISTING = "approved.json"  # names the recordings of a baseline folder, unless it holds rig.mcap alone
 _LISTING_KIND = kinds.OutputKind("a list of approved recordings", kinds.json_with("approved"))
 
 

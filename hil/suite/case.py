@@ -20,8 +20,9 @@ from firmware_bridge.formats.files import write_atomically
 from firmware_bridge.formats.schema import Schema, load_json, parse
 from firmware_bridge.outputs.output import files_in
 from hil.gate import RECORDING, rig_fault, run_gate, write_results
+from hil.history.nights import CASE
 from hil.suite.file import Case, Trial
-from hil.suite.outputs import LOG, PRINTED, RESULT, case_output
+from hil.suite.outputs import LOG, PRINTED, case_output
 from hil.verdict.policy_runs import LEAST_SUCCESS, compare
 from hil.verdict.result import Comparison, Verdict
 
@@ -57,7 +58,7 @@ def stored_outcome(trial: Trial, out: Path) -> Outcome | None:
 
     It must if it was an error, or if the case or its files have changed since.
     """
-    path = out / trial.folder / RESULT
+    path = out / trial.folder / CASE
     with suppress(OSError, InputError):
         outcome = parse(Outcome, load_json(path.read_bytes(), path), path)
         if outcome.fingerprint == _fingerprint(trial) and outcome.status != "error":
@@ -98,7 +99,7 @@ def run_trial(trial: Trial, out: Path, approving: bool, say: Callable[[str], Non
         }
         outcome = outcome_of(trial, comparison, approving and bool(trial.case.baseline))
         outcome = outcome.model_copy(update=details)
-        write_atomically(folder / RESULT, outcome.model_dump_json(indent=1).encode())
+        write_atomically(folder / CASE, outcome.model_dump_json(indent=1).encode())
     return outcome
 
 

@@ -10,14 +10,14 @@ from firmware_bridge.formats.schema import load_json
 from firmware_bridge.outputs import Output, kinds
 from firmware_bridge.outputs.output import files_in
 from hil.gate import RECORDING, gate_output
+from hil.history.nights import CASE
 from hil.suite.approval import approved_path
 from hil.suite.file import Trial
 
 # In the suite's folder. The JUnit file is written last, so it shows that the suite has finished.
 JUNIT = "junit.xml"
 SUMMARY = "summary.md"
-# In each trial's folder.
-RESULT = "case.json"
+# In each trial's folder, beside its `CASE`.
 LOG = "command.log"  # the standard error of the case's command
 PRINTED = "printed"  # its standard output
 
@@ -70,12 +70,12 @@ def case_output(trial: Trial, out: Path) -> Output:
         extras["*.mcap"] = kinds.RECORDING
         for name in (LOG, PRINTED, *_left_by_command(folder)):
             extras[glob.escape(name)] = _ANY_CONTENT
-    return Output(folder, {RESULT: _RESULT}, overwrite=True, extras=extras)
+    return Output(folder, {CASE: _RESULT}, overwrite=True, extras=extras)
 
 
 def _left_by_command(folder: Path) -> set[str]:
     """The files that an earlier run of the case's command left, as its `case.json` lists them."""
     with suppress(OSError, InputError, TypeError):
-        listed = load_json((folder / RESULT).read_bytes(), folder / RESULT).get("files", ())
+        listed = load_json((folder / CASE).read_bytes(), folder / CASE).get("files", ())
         return set(files_in(folder)).intersection(listed)
     return set()

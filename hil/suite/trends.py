@@ -9,9 +9,9 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.formats.files import make_folder, write_atomically
 from hil.gate import VERDICT
 from hil.history.history import history_in
+from hil.history.nights import CASE
 from hil.suite.case import Outcome
 from hil.suite.file import Trial
-from hil.suite.outputs import RESULT
 
 _MOST_TRENDS = 3  # that a case lists among its problems
 
@@ -61,6 +61,6 @@ def _keep(outcome: Outcome, folder: Path, history: Path) -> Path:
     digest = hashlib.sha256(verdict).hexdigest()[:8]
     place = history / f"{outcome.recorded_at:%Y-%m-%d}" / f"{outcome.folder}-{digest}"
     make_folder(place)
-    write_atomically(place / RESULT, (folder / RESULT).read_bytes())
+    write_atomically(place / CASE, (folder / CASE).read_bytes())
     write_atomically(place / VERDICT, verdict)
     return place / VERDICT

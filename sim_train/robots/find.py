@@ -6,7 +6,8 @@ from pathlib import Path
 
 from deploy.bundle.bundle_file import read_bundle
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.robot.spec import RobotSpec, read_robot
+from firmware_bridge.robot.robot_file import read_robot
+from firmware_bridge.robot.spec import RobotSpec
 
 BUILT_IN = Path(__file__).parent
 MAX_MODEL_BYTES = 16 << 20  # far more than any robot's XML, so a larger file is the wrong file

@@ -13,7 +13,8 @@ import mujoco
 import numpy as np
 
 from firmware_bridge.errors import InputError, unknown
-from firmware_bridge.robot.spec import RobotSpec, read_robot
+from firmware_bridge.robot.robot_file import read_robot
+from firmware_bridge.robot.spec import RobotSpec
 from sim_train.robots.find import BUILT_IN, MAX_MODEL_BYTES, find_file, portable_path
 from sim_train.robots.geometry.hulls import inline_hulls
 

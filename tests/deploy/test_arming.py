@@ -18,7 +18,7 @@ from deploy.control.session import run_on_port
 from deploy.recording.reader import read_recording
 from firmware_bridge.errors import CheckFailed, InputError, OperatorNeeded
 from firmware_bridge.robot.calibration import Calibration, read_calibration
-from firmware_bridge.robot.spec import read_robot
+from firmware_bridge.robot.robot_file import read_robot
 from firmware_bridge.state import Mode
 from sim_train.robots.find import BUILT_IN
 

@@ -9,7 +9,8 @@ from pydantic import Field, field_validator, model_validator
 from firmware_bridge.errors import InputError, unknown
 from firmware_bridge.formats.schema import NonNegative, Positive, Range, Schema, parse
 from firmware_bridge.formats.toml_file import read_toml
-from firmware_bridge.robot.spec import RobotSpec, share_defaults
+from firmware_bridge.robot.robot_file import share_defaults
+from firmware_bridge.robot.spec import RobotSpec
 from hil.data.logs.table import ReadOptions
 
 MAP_FORMAT = 1

@@ -8,7 +8,7 @@ from deploy.robots.connect import connect
 from deploy.safety import SafetyLayer
 from firmware_bridge.protocol.port import DEFAULT_BAUD
 from firmware_bridge.robot.calibration import Calibration
-from firmware_bridge.robot.spec import read_robot
+from firmware_bridge.robot.robot_file import read_robot
 
 MODEL = """<mujoco><worldbody><body name="wheel"><joint name="wheel"/>
 <inertial pos="0 0 0" mass="1" diaginertia=".02 .02 .02"/></body></worldbody></mujoco>"""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from servo_line import EXAMPLES, open_bus, our_servos
 
-from firmware_bridge.robot.spec import read_robot
+from firmware_bridge.robot.robot_file import read_robot
 
 FOLDER = EXAMPLES / "open_duck"
 DUCK = read_robot(FOLDER / "robot.toml")

@@ -11,7 +11,8 @@ from servo_line import BAUD, EXAMPLES, SO101, open_bus, our_servos, targets
 
 from firmware_bridge.buses.kinds import bus_class
 from firmware_bridge.errors import InputError, RigFault
-from firmware_bridge.robot.spec import Actuator, read_robot
+from firmware_bridge.robot.robot_file import read_robot
+from firmware_bridge.robot.spec import Actuator
 from hil.rig.buses.servos import served_dynamixel, served_feetech
 
 TABLES = {"feetech": served_feetech, "dynamixel": served_dynamixel}

@@ -9,7 +9,7 @@ import numpy as np
 
 from firmware_bridge.buses.interface import BusTargets
 from firmware_bridge.buses.kinds import BusPort, bus_class, bus_setup
-from firmware_bridge.robot.spec import read_robot
+from firmware_bridge.robot.robot_file import read_robot
 from hil.rig.buses.bus_body import BusBody
 from hil.rig.buses.servos.served_dynamixel import ServedDynamixel
 from hil.rig.buses.servos.served_feetech import ServedFeetech

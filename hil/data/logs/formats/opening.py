@@ -7,6 +7,7 @@ from mcap.exceptions import McapError
 from mcap.records import Header
 from mcap.stream_reader import StreamReader
 
+from deploy.recording.mcap_file import LIBRARY
 from deploy.recording.mcap_file import MAGIC as MCAP
 from firmware_bridge.buses.interface import import_extra
 from firmware_bridge.errors import InputError
@@ -138,7 +139,7 @@ def _require_ros_mcap(path: Path) -> None:
             header = next(StreamReader(file, record_size_limit=1 << 20).records)
     except (McapError, ValueError):
         raise InputError(f"{path} is a damaged MCAP file. Run `mcap recover` on it.") from None
-    if isinstance(header, Header) and header.library == "driftgate":
+    if isinstance(header, Header) and header.library == LIBRARY:
         raise InputError(f"{path} is a Driftgate recording already. Give it straight to `hil identify`.")
     if isinstance(header, Header) and header.profile != "ros2":
         raise InputError(
