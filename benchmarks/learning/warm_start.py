@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks.support.harness import Benchmark
 from benchmarks.support.racing import Judge, Ours, race
 from sim_train.agent.task_file import TaskConfig, load_task
+from sim_train.training.warm_start import with_warm_defaults
 
 
 def steps_to_success(config: TaskConfig, seed: int, source: Path | None, limit: float) -> dict[str, Any]:
@@ -27,7 +28,7 @@ def main() -> None:
     guided = load_task(options.task)
     unguided = guided.changed(["guide_steps=0"])
     starts = {
-        "warm": (unguided.changed(["coarse_share=0"]), options.source),  # as `train --start-from` has it
+        "warm": (with_warm_defaults(guided, options.source), options.source),
         "guide": (guided, None),
         "nothing": (unguided, None),
     }

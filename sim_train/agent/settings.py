@@ -8,6 +8,7 @@ from deploy.bundle.contract import FilterKind, FilterPlace
 from firmware_bridge.formats.schema import NonNegative, Positive, Schema, Share
 
 MAX_ROBOTS = 1 << 17  # simulated at once
+SHORTEST_HORIZON = 8  # steps
 
 Count = Annotated[int, Field(ge=1)]
 Layers = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(min_length=1, max_length=8)]
@@ -35,7 +36,7 @@ class TrainSettings(Schema):
     stop_early: bool = False  # once the results stop improving, so that `steps` is only the most
     coarse_share: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of `steps`, simulated roughly at the start
     robots: Annotated[int, Field(ge=1, le=MAX_ROBOTS)] = 512  # simulated at once
-    horizon: Annotated[int, Field(ge=8, le=4096)] = 32  # steps of each robot between updates
+    horizon: Annotated[int, Field(ge=SHORTEST_HORIZON, le=4096)] = 32  # steps between a robot's updates
     epochs: Count = 5
     minibatches: Count = 8
     learning_rate: Positive = 2e-3  # falls linearly to a tenth

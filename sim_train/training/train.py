@@ -27,7 +27,7 @@ from sim_train.training.task_warnings import (
     refuse_idle_success,
     reward_warnings,
 )
-from sim_train.training.warm_start import is_symmetric, take_policy
+from sim_train.training.warm_start import is_symmetric, take_policy, with_warm_defaults
 
 FINAL_EPISODES = 256  # the fewest on which the best checkpoint's results are reported
 
@@ -109,8 +109,8 @@ def train(
     hardware = Device(device)
     if not isinstance(task, TaskConfig):
         task = load_task(task, gpu=hardware.is_cuda)
-    if source and task.train.guide_steps and "guide_steps" not in task.given:
-        task = task.changed(["guide_steps=0"])  # a trained policy is a better start than the guide
+    if source:
+        task = with_warm_defaults(task, source, gpu=hardware.is_cuda)
 
     reporter = _Reporter(progress)
     agent = Agent(task, stream(seed, "weights"))

@@ -6,17 +6,42 @@ import torch
 from torch import Tensor, nn
 
 from firmware_bridge.errors import InputError
+from firmware_bridge.formats.schema import parse
 from sim_train.agent.agent import Agent
 from sim_train.agent.critic import Critic
 from sim_train.agent.networks import Mlp
 from sim_train.agent.policy import Observe, Policy
+from sim_train.agent.settings import SHORTEST_HORIZON, TrainSettings
 from sim_train.agent.symmetry import Symmetry
+from sim_train.agent.task_file import TaskConfig
 from sim_train.runs.run import RunFolder
 from sim_train.training.joint_match import Counterpart, match_by_place, read_joint_map
 
 _TRIAL_ROWS = 256  # of random signals, on which the two policies' observations are matched
 _SAME = 0.99  # the correlation from which two columns are the same observation
 _LEAST_SHARED = 0.5  # of the other policy's motors, and of its observations
+
+
+def with_warm_defaults(config: TaskConfig, source: Path, *, gpu: bool = False) -> TaskConfig:
+    """Change the task's defaults for a start from the run `source`. Settings that the user gave stay.
+
+    A trained policy is a better start than the guide. Another robot's policy has the skill already and lacks
+    only precision, which comes soonest from frequent, small updates with no bonus for exploring.
+    """
+    settings = config.train
+    changes: dict[str, float] = {"guide_steps": 0, "coarse_share": 0.0}
+    is_another_robot = RunFolder(source).record.setup.robot.name != config.robot.name
+    if is_another_robot:
+        changes["learning_rate"] = settings.learning_rate / 2
+        changes["entropy_bonus"] = 0.0
+    if is_another_robot and not gpu:  # a GPU takes no less time over a smaller rollout
+        changes["robots"] = max(1, settings.robots // 2)
+        changes["horizon"] = max(SHORTEST_HORIZON, settings.horizon // 2)
+        changes["minibatches"] = max(1, settings.minibatches // 3)
+        changes["epochs"] = 2 * settings.epochs
+    defaults = {key: value for key, value in changes.items() if key not in config.given}
+    changed = parse(TrainSettings, settings.model_dump() | defaults, f"{config.name}: train")
+    return config.model_copy(update={"train": changed})
 
 
 def take_policy(agent: Agent, source: Path, joint_map: Path | None = None) -> dict[str, Counterpart]:

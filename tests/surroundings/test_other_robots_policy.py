@@ -9,7 +9,7 @@ from driftgate import InputError, load_task
 from sim_train.agent.agent import Agent
 from sim_train.robots.find import BUILT_IN
 from sim_train.runs.run import RunFolder, RunRecord
-from sim_train.training.warm_start import take_policy
+from sim_train.training.warm_start import take_policy, with_warm_defaults
 
 NAMES = {"front_left": "d", "front_right": "c", "rear_left": "b", "rear_right": "a"}
 
@@ -90,3 +90,20 @@ def test_a_map_replaces_the_match(source, twin, tmp_path):
     file.write_text('[joints]\nd_hip = "front_lfet_hip"')
     with pytest.raises(InputError, match="front_left_hip"):
         take_policy(twin, source.path, file)
+
+
+def test_another_robots_policy_is_fine_tuned_but_given_settings_stay(source):
+    own = load_task("quadruped", ["horizon=40"])
+    same = with_warm_defaults(own, source.path).train
+    assert (same.guide_steps, same.robots, same.entropy_bonus) == (
+        0,
+        own.train.robots,
+        own.train.entropy_bonus,
+    )
+
+    other = own.model_copy(update={"robot": own.robot.model_copy(update={"name": "other"})})
+    tuned = with_warm_defaults(other, source.path)
+    assert (tuned.train.robots, tuned.train.horizon) == (own.train.robots // 2, 40)
+    assert tuned.train.learning_rate == own.train.learning_rate / 2
+    assert tuned.given == own.given  # so that an older run can still be resumed
+    assert with_warm_defaults(other, source.path, gpu=True).train.robots == own.train.robots
