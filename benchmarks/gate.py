@@ -61,9 +61,8 @@ def judge(robot: HiddenRobot, folder: Path) -> dict[str, Any]:
     comparison = compare(bundle, [recording])
     scene = scene_of(bundle)
     named = [cause.fault if cause.confirmed is not False else None for cause in comparison.causes]
-    first_right = bool(
-        fault and named and named[0] and (named[0].kind, named[0].where) == (fault.kind, fault.joint_names)
-    )
+    first = named[0] if named else None
+    first_right = bool(fault and first and (first.kind, first.joint_names) == (fault.kind, fault.joint_names))
     return {
         "kind": robot.kind,
         "fault": str(fault or ""),
