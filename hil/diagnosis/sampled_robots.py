@@ -36,7 +36,8 @@ class SampledRobots:
     """The first `ERROR_ROBOTS` robots that domain randomisation samples, each with unmodelled effects added.
 
     There are three such effects. Each parameter that training does not randomise is moved at random, within
-    its tolerance. The ground is softer or harder. And the PD loops feel their encoders' noise.
+    its tolerance. The ground is by turns the hardest, the model's own and the softest. And the PD loops feel
+    their encoders' noise.
 
     The plant is a batch of simulations. It has `copies` of these robots, one set after another.
     """
@@ -56,7 +57,9 @@ class SampledRobots:
                 self._keep_sampled(kind, (sampled - low) / (high - low))
         delay = parameters.indices["delay"]
         self.truth[:, delay] = np.round(self.truth[:, delay] / plant.timestep) * plant.timestep
-        softness = (1 / (1 - QUANTITIES["ground_softness"].tolerance)) ** random.uniform(-1, 1, ERROR_ROBOTS)
+        # A gait may suffer only on the softest ground, where too few of so small a random sample would stand.
+        softest = 1 / (1 - QUANTITIES["ground_softness"].tolerance)
+        softness = np.resize([1 / softest, 1.0, softest], ERROR_ROBOTS)
         set_parameters(plant, parameters, self.truth, softness)
 
     def delay(self, robot: int) -> float:
