@@ -20,6 +20,7 @@ from hil.diagnosis.encoder_offsets import (
 from hil.diagnosis.isolation import FaultIsolation
 from hil.diagnosis.link_faults import LinkTiming
 from hil.diagnosis.measurement import CheckedMeasurement, Measurement, check_measurements
+from hil.diagnosis.noise import nominal_noise
 from hil.diagnosis.sensors import SensorCheck, check_sensors
 from hil.stats import Values
 from hil.sysid.core.base_orientation import can_be_fitted
@@ -168,14 +169,20 @@ def _fit_and_isolate(
     """Fit the motion, with no wiring fault undone yet. Returns None if it cannot be fitted.
 
     If the sensors were found k times too noisy, the residual may be k times larger before it is a fault.
+    Noise that is no fault still decides which motors moved enough to be judged.
     """
     trajectory = trajectory_of(parameters, sensors.episodes)
     if not trajectory:
         return None
     null_model = healthy.null_model
     for check in check_measurements(sensors.measurements, null_model.scatter, healthy.measurements):
-        if check.is_fault and check.cause.kind == "sensor_noise":
-            allowed = null_model.residual_allowed + np.log(max(check.cause.size or 1, 1))
+        if check.cause.kind != "sensor_noise":
+            continue
+        size = check.cause.size or 1
+        level = size * nominal_noise(parameters.model.scene.robot)
+        null_model = replace(null_model, noise_level=max(level, 1))
+        if check.is_fault:
+            allowed = null_model.residual_allowed + np.log(max(size, 1))
             null_model = replace(null_model, residual_allowed=allowed)
     return FaultIsolation(fit(parameters, trajectory, null_model.prior(parameters)), null_model)
 

@@ -100,7 +100,7 @@ class FaultIsolation:
         self._hypotheses = hypotheses_of(parameters)
         self._directions = directions_of(parameters)
         self._large_fault = self._by_hypothesis(np.maximum(parameters.scale, OUTLIER * null_model.half_width))
-        unexcited = poorly_excited(parameters, fit.trajectory)
+        unexcited = poorly_excited(parameters, fit.trajectory, null_model.noise_level)
         self._is_excited = np.array([hypothesis.part not in unexcited for hypothesis in self._hypotheses])
 
         every_window = np.ones(len(fit.trajectory.piece), bool)

@@ -99,6 +99,11 @@ def check_noise(episodes: Sequence[Readings], robot: RobotSpec) -> list[Measurem
     return [*shares, *_measure_level(levels, robot), *scales]
 
 
+def nominal_noise(robot: RobotSpec) -> float:
+    """Return the factor on the declared noises that a `sensor_noise` of 1 means: the middle of training's."""
+    return fmean(robot.uncertainty.sensor_noise) or 1.0
+
+
 def _measure_scale(channel: _Channel, weights: Values) -> list[Measurement]:
     """Measure the factor between a rate and its position's change, if the position moved enough.
 
@@ -139,7 +144,7 @@ def _measure_level(levels: dict[str, tuple[float, int]], robot: RobotSpec) -> It
     name = min(levels, key=levels.__getitem__)
     level, count = levels[name]
     least, most = robot.uncertainty.sensor_noise
-    nominal = (least + most) / 2 or 1.0
+    nominal = nominal_noise(robot)
     error = _MAD_ERROR / count**0.5
     quiet = [other for other, _ in levels.values() if other <= level * math.exp(OUTLIER * error)]
     size = fmean(quiet) / nominal

@@ -12,6 +12,7 @@ from deploy.recording.reader import RecordedEpisode
 from firmware_bridge.robot.spec import Scatter
 from hil.data.windows import Windows, cut_windows
 from hil.diagnosis.measurement import Measurement
+from hil.diagnosis.noise import nominal_noise
 from hil.diagnosis.sensors import check_sensors
 from hil.stats import Values
 from hil.sysid.core.base_orientation import can_be_fitted
@@ -121,8 +122,7 @@ class SampledRobots:
     def _true_size(self, robot: int, kind: str, healthy: tuple[float, float]) -> float | None:
         """Return what a measurement should give. Delay and packet loss need no model, so they get None."""
         if kind == "sensor_noise":
-            nominal = sum(self.plant.scene.robot.uncertainty.sensor_noise) / 2 or 1.0
-            return float(self.plant.parameters[kind][robot]) / nominal
+            return float(self.plant.parameters[kind][robot]) / nominal_noise(self.plant.scene.robot)
         return None if kind in ("delay", "packet_loss") else healthy[1]
 
 

@@ -38,6 +38,7 @@ class NullModel:
     by_segments: bool  # the scatter is between segments of one robot's run, and not between robots
     information_seconds: float = np.inf  # of motion, on which it was measured
     segments: Sequence[Information] = ()  # an approved run's
+    noise_level: float = 1.0  # of the recording that is judged, as a factor on the declared noise
 
     @property
     def unbiased_centre(self) -> Values:

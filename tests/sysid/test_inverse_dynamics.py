@@ -115,9 +115,12 @@ def test_a_servo_whose_gain_has_halved_is_named(tmp_path, has_acceleration_limit
 
 def test_a_motor_whose_torque_is_only_its_encoders_noise_is_poorly_excited(motion):
     parameters, trajectory = motion
-    assert not poorly_excited(parameters, trajectory)
+    assert not poorly_excited(parameters, trajectory, 1)
     position, command = trajectory.position.copy(), trajectory.command.copy()
     noise = position_noise(parameters.model)[-1]
     position[..., -1], command[:, -1] = np.random.default_rng(0).normal(0, noise, position.shape[:2]), 0
     held = replace(trajectory, position=position, command=command)
-    assert poorly_excited(parameters, held) == {parameters.model.scene.robot.actuated[-1]}
+    last = parameters.model.scene.robot.actuated[-1]
+    assert poorly_excited(parameters, held, 1) == {last}
+    noisier = replace(held, position=position * np.r_[np.ones(position.shape[-1] - 1), 30])
+    assert last in poorly_excited(parameters, noisier, 30) - poorly_excited(parameters, noisier, 1)

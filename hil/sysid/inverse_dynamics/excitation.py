@@ -9,16 +9,19 @@ from hil.sysid.inverse_dynamics.trajectory import Trajectory
 from sim_train.sim.actuator import motors_of
 
 
-def poorly_excited(parameters: ParameterSet, trajectory: Trajectory) -> set[str]:
+def poorly_excited(parameters: ParameterSet, trajectory: Trajectory, noise_level: float) -> set[str]:
     """Return the joints whose motor torque hardly varies more than encoder noise would make it.
 
     That torque is computed from the readings. A lag or a low gain would quiet its noise and so lower the
     residual, and the fit would report a false fault. A wrist that only holds its pose is like this.
+
+    `noise_level` is how many times as noisy the encoders were as the robot file declares.
     """
     model = parameters.model
     forces = Joints(model, trajectory)(parameters.by_kind(parameters.nominal))
     torque = forces.motor[:, model.actuated]
-    is_mostly_noise = torque.std(0) < ABOVE_NOISE * _torque_noise(parameters, trajectory)
+    torque_noise = noise_level * _torque_noise(parameters, trajectory)
+    is_mostly_noise = torque.std(0) < ABOVE_NOISE * torque_noise
     return {model.scene.robot.actuated[column] for column in np.flatnonzero(is_mostly_noise)}
 
 
