@@ -131,6 +131,7 @@ class Agent(nn.Module):
             coarse: Simulate roughly and about twice as fast. Only MuJoCo on the CPU can.
         """
         scene = self.scene.with_long_steps() if coarse else self.scene
+        scene = scene.with_more_pushes(self.config.train.push_rate)
         has_curriculum = bool(scene.terrain and scene.terrain.curriculum)
         if has_curriculum:
             scene = scene.on_every_level()

@@ -37,6 +37,7 @@ class TrainSettings(Schema):
     coarse_share: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of `steps`, simulated roughly at the start
     robots: Annotated[int, Field(ge=1, le=MAX_ROBOTS)] = 512  # simulated at once
     horizon: Annotated[int, Field(ge=SHORTEST_HORIZON, le=4096)] = 32  # steps between a robot's updates
+    push_rate: Positive = 1.0  # how many times as often as in an evaluation the robots are pushed
     epochs: Count = 5
     minibatches: Count = 8
     learning_rate: Positive = 2e-3  # falls linearly to a tenth

@@ -199,10 +199,7 @@ class Recovery:
         robots = min(settings.robots, _VISITING_ROBOTS)
         horizon = max(settings.horizon, math.ceil(min(_SAMPLES, settings.steps) / robots))
         policy = SimulatedPolicy.of_agent(self._original)
-        pushes = policy.scene.pushes
-        if pushes:
-            frequent = pushes.model_copy(update={"interval": pushes.interval / _PUSH_RATE})
-            policy = replace(policy, scene=policy.scene.model_copy(update={"pushes": frequent}))
+        policy = replace(policy, scene=policy.scene.with_more_pushes(_PUSH_RATE))
         env = policy.env(robots, stream(self._seed, purpose), practice=True)
         return Collector(env, agent.policy, horizon).collect()
 

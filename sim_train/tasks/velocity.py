@@ -65,6 +65,7 @@ class Velocity(Quadruped):
         "evaluations": 12,
         "guide_steps": 1_500_000,
     }
+    biped_recipe = {"push_rate": 3.0}  # it falls only when it is pushed, so it practises that more
     hard_gpu_recipe = {
         "steps": 200_000_000,
         "guide_steps": 20_000_000,
@@ -81,6 +82,8 @@ class Velocity(Quadruped):
             return usual | guided if takes_positions(robot) else usual
         for_its_motors = {key: value for key, value in usual.items() if value != cls.recipe.get(key)}
         recipe = usual | cls.hard_recipe | for_its_motors | (cls.hard_gpu_recipe if gpu else {})
+        if settings.posture:
+            recipe |= cls.biped_recipe
         return recipe if takes_positions(robot) else recipe | {"guide_steps": 0}
 
     def __init__(self, robot: RobotModel, settings: VelocitySettings) -> None:

@@ -181,6 +181,13 @@ class Scene(Schema):
         """Give the scene of a rig and of its simulated population: short physics steps, and no pushes."""
         return self.with_short_steps().model_copy(update={"pushes": None})
 
+    def with_more_pushes(self, factor: float) -> "Scene":
+        """Give the scene with its pushes, if it has any, `factor` times as often."""
+        if not self.pushes:
+            return self
+        pushes = self.pushes.model_copy(update={"interval": self.pushes.interval / factor})
+        return self.model_copy(update={"pushes": pushes})
+
     def on_every_level(self) -> "Scene":
         """Give the scene with its terrain at each height, from level ground up, for robots to share."""
         if not self.terrain:

@@ -104,6 +104,12 @@ def test_commands_change_and_are_zero_only_in_training(duck):
 
 
 @pytest.mark.slow
+def test_a_biped_is_pushed_more_often_in_training_than_in_its_evaluation(duck):
+    training = duck.training_env(0).plant.scene.pushes
+    assert training.interval == pytest.approx(duck.scene.pushes.interval / 3)
+
+
+@pytest.mark.slow
 def test_a_bipeds_clock_stops_at_a_command_of_zero(duck):
     task = duck.config.build_task()
     seen = {name: torch.ones(2, width) for name, width in task.robot.spec.sensor_widths.items()}
