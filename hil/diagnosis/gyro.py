@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.transform import Rotation
 
 from deploy.recording.reader import AnyReadings, Readings
@@ -74,21 +75,28 @@ def check_imu(
             causes.append(Cause(UNEXPLAINED, evidence=evidence))
             continue
 
-        scale = _measure_scale(orientation, gyro, turned, integrated, span)
+        scale = _measure_scale(episodes, orientation, gyro, _ticks(span, robot))
         measurements.append(scale)
         if check_measurements([scale], {})[0].is_fault:
             episodes = [_changed(episode, gyro, episode.sensors[gyro] / scale.size) for episode in episodes]
     return causes, measurements, episodes
 
 
-def _measure_scale(
-    orientation: str, gyro: str, turned: Values, integrated: Values, span: float
-) -> Measurement:
-    """Estimate the gyro's scale by reduced major axis regression, since both sensors have noise."""
+def _measure_scale(episodes: Sequence[Readings], orientation: str, gyro: str, ticks: int) -> Measurement:
+    """Estimate the gyro's scale by reduced major axis regression, since both sensors have noise.
+
+    It compares sums under Hann windows of so many ticks. A plain sum of turns rests on only its first and
+    last orientations, whose noise hides the scale on a robot that walks straight.
+    """
+    weights = np.hanning(ticks + 2)[1:-1]
+    hop = max(1, ticks // 2)
+    by_tick = [_by_tick(episode, orientation, gyro) for episode in episodes if episode.steps >= ticks]
+    sums = [sliding_window_view(rows, ticks, axis=0)[::hop] @ weights for rows in by_tick]
+    turned, integrated = np.hsplit(np.concatenate(sums), 2)
     agreement = _correlation(turned, integrated)
     scale = float(np.sign(agreement) * np.linalg.norm(integrated) / np.linalg.norm(turned))
     std = abs(scale) * float(np.sqrt((1 - agreement**2) / len(turned)))
-    evidence = f"Summed over {span:g} s, {gyro} gives {scale:.3g} times the turn of {orientation}."
+    evidence = f"Integrated, {gyro} gives {scale:.3g} times the turn of {orientation}."
     cause = Cause("gyro_scale", scale, evidence=evidence)
     return Measurement(f"gyro_scale:{gyro}", cause, std, (1, 1), SMALLEST_SCALING, less_is_harmless=False)
 
@@ -106,12 +114,17 @@ def _spans(
     for episode in episodes:
         whole = episode.steps // ticks * ticks
         if whole:
-            rate = episode.sensors[gyro]
-            integrated = (rate[:-1] + rate[1:]) / 2 * np.diff(episode.device_time)[:, None]
-            both = np.hstack([turns(episode.sensors[orientation].astype(float)), integrated])
+            both = _by_tick(episode, orientation, gyro)
             spans.append(both[:whole].reshape(-1, ticks, 6).sum(1))
     turned, integrated = np.hsplit(np.concatenate(spans), 2)
     return turned, integrated
+
+
+def _by_tick(episode: Readings, orientation: str, gyro: str) -> Values:
+    """Return the turn in each tick, (ticks, 6): by the orientation, and then by the gyro."""
+    rate = episode.sensors[gyro]
+    integrated = (rate[:-1] + rate[1:]) / 2 * np.diff(episode.device_time)[:, None]
+    return np.hstack([turns(episode.sensors[orientation].astype(float)), integrated])
 
 
 def _ticks(span: float, robot: RobotSpec) -> int:

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from diagnosing import against_approved, against_training
+from scipy.spatial.transform import Rotation
 from toy_bundle import toy_bundle
 
 from deploy.bundle.bundle_file import read_bundle
-from deploy.recording.reader import read_recording
+from deploy.recording.reader import Readings, read_recording
 from hil.diagnosis.gyro import check_imu
 from hil.diagnosis.link_faults import as_applied
 from hil.diagnosis.measurement import check_measurements
@@ -146,6 +147,18 @@ def test_a_wrong_imu_is_named_and_undone(swaying, tmp_path):
     assert cause.kind == "imu_order" and faulty([measurement])
     assert measurement.size == pytest.approx(57.3, rel=0.15)
     np.testing.assert_allclose(mended.sensors["orientation"], sound[0].sensors["orientation"], atol=1e-5)
+
+
+def test_the_gyros_scale_is_measured_on_a_robot_that_only_sways_a_little(swaying):
+    robot = swaying[0].robot
+    time = np.arange(1500) * robot.period
+    phase = np.outer(time, [5.0, 7.0, 3.0])
+    noise = np.random.default_rng(0).normal(0, 0.01, phase.shape)
+    orientation = Rotation.from_rotvec(0.02 * np.sin(phase) + noise).as_quat(scalar_first=True)
+    gyro = 1.3 * 0.02 * np.cos(phase) * [5.0, 7.0, 3.0]
+    readings = Readings(sensors={"orientation": orientation, "gyro": gyro}, device_time=time, delay=0 * time)
+    _, (measurement,), _ = check_imu([readings], robot)
+    assert measurement.size == pytest.approx(1.3, rel=0.05)
 
 
 @pytest.mark.parametrize("faults", [(), ("imu_order=xyzw",), ("gyro_scale=57.3",)])
