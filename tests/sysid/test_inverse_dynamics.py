@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from diagnosing import against_approved, parameters_of
+from scipy.spatial.transform import Rotation
 from small import EXAMPLES
 from toy_bundle import toy_bundle
 
@@ -63,6 +64,16 @@ def test_the_simulators_own_motion_leaves_little_unexplained_and_a_weak_motor_mu
     assert wrong.cost > right.cost + 1
     if not parameters.model.floating:  # on its four feet, no joint's force is seen by itself
         assert right.by_joint().max() < 0.25 < wrong.by_joint().min()
+
+
+@pytest.mark.parametrize("motion", ["quadruped"], indirect=True)
+def test_feet_that_bear_the_robot_touch_the_ground_though_a_tilted_imu_puts_them_above_it(motion):
+    parameters, trajectory = motion
+    attitude = Rotation.from_quat(trajectory.attitude.reshape(-1, 4), scalar_first=True)
+    pitched = (attitude * Rotation.from_rotvec([0, 0.1, 0])).as_quat(scalar_first=True)
+    tilted = replace(trajectory, attitude=pitched.reshape(trajectory.attitude.shape))
+    level, biased = (misfit_of(parameters, each, parameters.nominal) for each in (trajectory, tilted))
+    assert biased.cost < level.cost + 5
 
 
 def test_the_jacobian_is_the_residuals(motion):

@@ -19,6 +19,9 @@ from sim_train.world.ground import ground_pairs
 from sim_train.world.model import Model
 
 _NEAR_GROUND = 0.025  # of the robot's size: a body this near may touch, whatever the readings' errors
+_MAY_BEAR = 0.1  # of its size: a body this near does touch, if the joints show that it bears a load
+_LOAD = 0.02  # of its weight: more than the model's errors make a swinging leg seem to bear
+_SINGULAR = 0.05  # of a leg's longest lever: a shorter one, as along a straight leg, shows no force
 _NEAR_STOP = 0.02  # of a joint's range
 # The prior standard deviations of the unknown forces, in units of the robot's weight.
 _FORCE = 3.0  # of a contact
@@ -29,13 +32,16 @@ _BASE_FORCE = 0.3  # that accelerates a floating base
 class Contacts:
     """The directions in which unmeasured forces may act during each window.
 
+    It is given the rigid bodies, and the (windows, joints) forces that the motors leave unbalanced.
+
     Attributes:
         directions: (windows, nv, unknowns): the generalised force of each unknown, at one standard deviation.
             The first unknowns are the ground's forces, three for each body that touches it.
     """
 
-    def __init__(self, rigid: RigidBody) -> None:
+    def __init__(self, rigid: RigidBody, unbalanced: Values) -> None:
         self._rigid = rigid
+        self._unbalanced = unbalanced
         mj = rigid.mj
         gravity = float(np.linalg.norm(mj.opt.gravity)) or 9.81
         self._weight = gravity * float(mj.body_mass[mj.body_weldid > 0].sum())
@@ -47,7 +53,8 @@ class Contacts:
             force, *rest = self._ground_directions(body, touches, point, span)
             forces.append(force)
             others += rest
-            self._touching.append((body, rigid.at_centres(point), rigid.trajectory.mean_of_samples(touches)))
+            share = touches.sum(-1)[rigid.trajectory.valid]
+            self._touching.append((body, rigid.at_centres(point), share))
         if rigid.model.floating:
             others.append(self._base_directions() * _BASE_FORCE * gravity)
         self.directions = np.concatenate([*forces, *others], axis=-1)
@@ -90,23 +97,47 @@ class Contacts:
         heights = [point[..., 2] for point in lowest.values()]
         ground = np.min(heights, axis=0) if rigid.model.floating else mj.geom_pos[pairs[0][0], 2]
         for body, point in lowest.items():
-            touches = (point[..., 2] - ground < _NEAR_GROUND * self._size).astype(float)
-            if rigid.trajectory.mean_of_samples(touches).any():
-                yield body, touches, point - rigid.about[:, :, body], spans[body]
+            arm = point - rigid.about[:, :, body]
+            touches = self._touches(body, point[..., 2] - ground, arm)
+            if touches.any():
+                yield body, touches, arm, spans[body]
+
+    def _touches(self, body: int, height: Values, point: Values) -> Values:
+        """Return each sample's weight in each window, or 0 where the body is clear of the ground.
+
+        A foot that stands can seem well above the lowest one, on soft or uneven ground or by an IMU's bias.
+        So the load that the joints show counts too. The result is (pieces, windows, samples).
+        """
+        trajectory = self._rigid.trajectory
+        is_near = height < _NEAR_GROUND * self._size
+        may_bear = height < _MAY_BEAR * self._size
+        is_loaded = np.zeros(trajectory.valid.shape, bool)
+        if self._rigid.model.floating and may_bear.any():
+            is_loaded[trajectory.valid] = self._load(body, point) > _LOAD * self._weight
+        touches = np.where(is_loaded[..., None], may_bear[:, None], is_near[:, None])
+        return trajectory.grid.sample_weights * (touches & trajectory.valid[..., None])
+
+    def _load(self, body: int, point: Values) -> Values:
+        """Return the upward force on this point that best balances the joints in each window, in N."""
+        rigid = self._rigid
+        joints = rigid.model.dof_index
+        axes = rigid.at_centres(rigid.axes)[:, joints] * rigid.moved_by[body, joints, None]
+        travel = axes[..., 3:] + np.cross(axes[..., :3], rigid.at_centres(point)[:, None])
+        return np.matvec(np.linalg.pinv(travel, rtol=_SINGULAR), self._unbalanced)[:, 2]
 
     def _ground_directions(self, body: int, touches: Values, point: Values, span: float) -> list[Values]:
         """A force, its change over the window and, unless the body touches at one point, a torque."""
         rigid = self._rigid
         trajectory = rigid.trajectory
-        axes = rigid.axes * (rigid.moved_by[body] * touches[..., None])[..., None] * self._weight
+        axes = rigid.axes * rigid.moved_by[body, :, None] * self._weight
         travel = axes[..., 3:] + np.cross(axes[..., :3], point[:, :, None])
-        changing = trajectory.grid.sample_weights * trajectory.grid.phase
+        changing = touches * trajectory.grid.phase
         directions = [
-            trajectory.mean_of_samples(travel) * _FORCE,
+            trajectory.mean_of_samples(travel, touches) * _FORCE,
             trajectory.mean_of_samples(travel, changing) * _FORCE_CHANGE,
         ]
         if span:
-            directions.append(trajectory.mean_of_samples(axes[..., :3]) * _FORCE * span)
+            directions.append(trajectory.mean_of_samples(axes[..., :3], touches) * _FORCE * span)
         return directions
 
     def _base_directions(self) -> Values:

@@ -53,17 +53,18 @@ class Equations:
         The rigid bodies' forces are extrapolated from nearby values where they can be, which is far quicker.
         """
         by_kind = self.parameters.by_kind(values)
-        if self._distance_from_last(values) > 1:
-            self._rigid = RigidBody(self.parameters.model, self.trajectory, by_kind)
-            self._contacts = Contacts(self._rigid)
-            self._evaluated_at = values
-            self._rigid_jacobian = None
-        force = self._by_equation(self._rigid.force)
-        if self._rigid_jacobian is not None:
-            force = force + self._rigid_jacobian @ self._change_from_last(values)
         self._values = values
         self._forces = self._joints(by_kind)
-        force = force + self._padded(self._forces.resistance - self._forces.motor)
+        in_joints = self._padded(self._forces.resistance - self._forces.motor)
+        if self._distance_from_last(values) > 1:
+            self._rigid = RigidBody(self.parameters.model, self.trajectory, by_kind)
+            unbalanced = self._by_equation(self._rigid.force) + in_joints
+            self._contacts = Contacts(self._rigid, unbalanced[:, self.first_joint :])
+            self._evaluated_at = values
+            self._rigid_jacobian = None
+        force = self._by_equation(self._rigid.force) + in_joints
+        if self._rigid_jacobian is not None:
+            force = force + self._rigid_jacobian @ self._change_from_last(values)
         return Residual(force, self._padded(self._forces.stuck), self._by_equation(self._contacts.directions))
 
     def jacobian(self, unknown_forces: Values, weights: Values) -> tuple[Values, Values]:
