@@ -9,9 +9,10 @@ from itertools import product
 
 import mujoco
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from hil.stats import Values
+from hil.stats import MAD_TO_STD, OUTLIER, Values
 from hil.sysid.inverse_dynamics.rigid_body import RigidBody
 from hil.sysid.inverse_dynamics.trajectory import Trajectory
 from sim_train.robots.geometry.hulls import mesh_vertices
@@ -19,8 +20,7 @@ from sim_train.world.ground import ground_pairs
 from sim_train.world.model import Model
 
 _NEAR_GROUND = 0.025  # of the robot's size: a body this near may touch, whatever the readings' errors
-_MAY_BEAR = 0.1  # of its size: a body this near does touch, if the joints show that it bears a load
-_LOAD = 0.02  # of its weight: more than the model's errors make a swinging leg seem to bear
+_MAY_BEAR = 0.1  # of its size: a foot this near does touch, if its joints show that it bears a load
 _SINGULAR = 0.05  # of a leg's longest lever: a shorter one, as along a straight leg, shows no force
 _NEAR_STOP = 0.02  # of a joint's range
 # The prior standard deviations of the unknown forces, in units of the robot's weight.
@@ -112,10 +112,16 @@ class Contacts:
         is_near = height < _NEAR_GROUND * self._size
         may_bear = height < _MAY_BEAR * self._size
         is_loaded = np.zeros(trajectory.valid.shape, bool)
-        if self._rigid.model.floating and may_bear.any():
-            is_loaded[trajectory.valid] = self._load(body, point) > _LOAD * self._weight
+        if self._is_foot(body):
+            is_loaded[trajectory.valid] = _stands_out(self._load(body, point))
         touches = np.where(is_loaded[..., None], may_bear[:, None], is_near[:, None])
         return trajectory.grid.sample_weights * (touches & trajectory.valid[..., None])
+
+    def _is_foot(self, body: int) -> bool:
+        """Tell a walking robot's foot from a shin, whose joints show the same load though it bears none."""
+        model, mj = self._rigid.model, self._rigid.mj
+        feet = [mj.site(foot).bodyid[0] for foot in model.scene.robot.feet]
+        return model.floating and mj.body_weldid[body] in mj.body_weldid[feet]
 
     def _load(self, body: int, point: Values) -> Values:
         """Return the upward force on this point that best balances the joints in each window, in N."""
@@ -163,6 +169,13 @@ def at_stops(model: Model, trajectory: Trajectory) -> Values:
     low, high = model.mj.jnt_range[model.joint_ids].T
     is_near = np.abs(trajectory.position - (low + high) / 2) > (0.5 - _NEAR_STOP) * (high - low)
     return trajectory.mean_of_steps(is_near & model.mj.jnt_limited[model.joint_ids].astype(bool))
+
+
+def _stands_out(loads: Values) -> NDArray[np.bool_]:
+    """Tell which loads are more than error. The ground cannot pull, so the negative ones measure that."""
+    pulls = -loads[loads < 0]
+    error = MAD_TO_STD * np.median(pulls) if pulls.size else 0.0
+    return loads > OUTLIER * error
 
 
 def _size(rigid: RigidBody) -> float:
