@@ -1,6 +1,7 @@
 """Each layer of the diagnosis, on recordings of noisy commands. It needs no trained policy."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from toy_bundle import toy_bundle
 
 from deploy.bundle.bundle_file import read_bundle
 from deploy.recording.reader import Readings, read_recording
+from hil.diagnosis import wiring_faults
 from hil.diagnosis.gyro import check_imu
 from hil.diagnosis.link_faults import as_applied
 from hil.diagnosis.measurement import check_measurements
@@ -187,6 +189,18 @@ def test_swapped_joints_with_different_gains_are_named(tmp_path, steps):
     sound, swapped = (recorded(toy, tmp_path, *faults).episodes for faults in ((), (swap,)))
     assert len(swapped[0].command) > 1
     assert str(against_approved(scene, swapped, sound).causes[0].fault) == swap
+
+
+@pytest.mark.parametrize(
+    ("cost_drop", "excess", "is_mistake"),
+    [(4, 1.3, True), (4, 5, False), (0, 1.3, False), (0, 0.9, True), (-4, 0.9, False)],
+)
+def test_a_wiring_mistake_needs_two_signs_that_agree(monkeypatch, cost_drop, excess, is_mistake):
+    monkeypatch.setattr(wiring_faults, "_mends_joints", lambda *_: False)  # as with a servo's rough model
+    as_read = SimpleNamespace(excess=6, is_healthy=False)
+    undone = SimpleNamespace(excess=excess, is_healthy=excess < 1, fit=None)
+    candidate = wiring_faults._Candidate(parse_fault("joint_swap=a,b"), undone, cost_drop, cost_drop)
+    assert wiring_faults._is_convincing(candidate, as_read) == is_mistake
 
 
 def test_less_friction_than_the_approved_run_had_is_no_negative_friction(bundle, tmp_path):
