@@ -115,20 +115,17 @@ def _refit(as_read: FaultIsolation, fault: Fault, screening_drop: float) -> _Can
 def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
     """Return whether two signs agree that this is the mistake.
 
-    Undoing it may halve the largest fault, fit far better, clear every fault, or mend its own joints' forces.
-    The last two do not suffice together, since a fit that is no better can show both by chance.
+    One is that undoing it halves the largest fault, and another that the motion then fits far better.
     """
     undone = candidate.undone
     fits_as_well = candidate.cost_drop > -_BETTER
     explains = as_read.excess > 1 and fits_as_well and undone.excess < as_read.excess / 2
     # A robot that falls, or has a rough model, fits poorly however it is wired, but far better the right way.
     is_far_better = min(candidate.cost_drop, candidate.screening_drop) > 2 * _BETTER
-    if explains and is_far_better:
-        return True
-    if not (explains or is_far_better):
-        return False
     clears = undone.is_healthy and not as_read.is_healthy
-    return clears or _mends_joints(candidate.fault, as_read, undone.fit)
+    if explains and (is_far_better or clears):
+        return True
+    return (explains or is_far_better) and _mends_joints(candidate.fault, as_read, undone.fit)
 
 
 def _evidence(as_read: FaultIsolation, undone: FaultIsolation, mirrored: Sequence[Fault]) -> str:
