@@ -10,6 +10,7 @@ from small import EXAMPLES
 from toy_bundle import toy_bundle
 
 from deploy.recording.reader import read_recording
+from driftgate import Terrain
 from firmware_bridge.robot.spec import Uncertainty
 from hil.diagnosis.sampled_robots import ERROR_ROBOTS, SampledRobots
 from hil.faults.catalogue import parse_fault
@@ -67,10 +68,12 @@ def test_the_simulators_own_motion_leaves_little_unexplained_and_a_weak_motor_mu
 
 
 @pytest.mark.parametrize("motion", ["quadruped"], indirect=True)
-def test_feet_that_bear_the_robot_touch_the_ground_though_a_tilted_imu_puts_them_above_it(motion):
+@pytest.mark.parametrize(("pitch", "terrain"), [(0.1, None), (0.3, Terrain(kind="rough", height=0.05))])
+def test_feet_that_bear_the_robot_touch_the_ground_though_they_are_above_the_lowest(motion, pitch, terrain):
     parameters, trajectory = motion
+    parameters = parameters_of(parameters.model.scene.model_copy(update={"terrain": terrain}))
     attitude = Rotation.from_quat(trajectory.attitude.reshape(-1, 4), scalar_first=True)
-    pitched = (attitude * Rotation.from_rotvec([0, 0.1, 0])).as_quat(scalar_first=True)
+    pitched = (attitude * Rotation.from_rotvec([0, pitch, 0])).as_quat(scalar_first=True)
     tilted = replace(trajectory, attitude=pitched.reshape(trajectory.attitude.shape))
     level, biased = (misfit_of(parameters, each, parameters.nominal) for each in (trajectory, tilted))
     assert biased.cost < level.cost + 5

@@ -20,7 +20,7 @@ from sim_train.world.ground import ground_pairs
 from sim_train.world.model import Model
 
 _NEAR_GROUND = 0.025  # of the robot's size: a body this near may touch, whatever the readings' errors
-_MAY_BEAR = 0.1  # of its size: a foot this near does touch, if its joints show that it bears a load
+_MAY_BEAR = 0.1  # of its size: on level ground, a foot this near does touch if its joints show a load
 _SINGULAR = 0.05  # of a leg's longest lever: a shorter one, as along a straight leg, shows no force
 _NEAR_STOP = 0.02  # of a joint's range
 # The prior standard deviations of the unknown forces, in units of the robot's weight.
@@ -105,12 +105,16 @@ class Contacts:
     def _touches(self, body: int, height: Values, point: Values) -> Values:
         """Return each sample's weight in each window, or 0 where the body is clear of the ground.
 
-        A foot that stands can seem well above the lowest one, on soft or uneven ground or by an IMU's bias.
-        So the load that the joints show counts too. The result is (pieces, windows, samples).
+        A foot that stands can seem well above the lowest one, on soft ground or by an IMU's bias. So the load
+        that the joints show counts too. On a terrain it counts at any height. On level ground it does not,
+        since a standing foot that is far up is evidence of a wiring mistake.
+
+        The result is (pieces, windows, samples).
         """
         trajectory = self._rigid.trajectory
         is_near = height < _NEAR_GROUND * self._size
-        may_bear = height < _MAY_BEAR * self._size
+        highest = np.inf if self._rigid.model.scene.terrain else _MAY_BEAR * self._size
+        may_bear = height < highest
         is_loaded = np.zeros(trajectory.valid.shape, bool)
         if self._is_foot(body):
             is_loaded[trajectory.valid] = _stands_out(self._load(body, point))
