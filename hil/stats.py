@@ -19,6 +19,7 @@ Z_90 = float(stats.norm.isf(OUTSIDE_THE_INTERVAL / 2))  # an interval's half-wid
 NOTABLE = 2.0  # standard deviations, within which a value tells nothing
 ABOVE_NOISE = 4.0  # times a sensor's noise: noise alone does not move a reading this far
 OUTLIER = 3.0  # robust standard deviations, past which a value is an outlier
+LARGEST_EXPONENT = 50  # keeps exp() finite
 FEWEST_EPISODES = 3  # fewer do not show how episodes scatter
 _TAIL = FALSE_ALARMS["episode_statistics"]  # `spread_by_side` measures each tail at this quantile
 _TAIL_TO_STD = 1 / stats.norm.isf(_TAIL)

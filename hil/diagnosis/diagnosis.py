@@ -184,7 +184,7 @@ def _fit_and_isolate(
         if check.is_fault:
             allowed = null_model.residual_allowed + np.log(max(size, 1))
             null_model = replace(null_model, residual_allowed=allowed)
-    return FaultIsolation(fit(parameters, trajectory, null_model.prior(parameters)), null_model)
+    return FaultIsolation(parameters, trajectory, null_model)
 
 
 def _with_offsets_known(
@@ -200,8 +200,7 @@ def _with_offsets_known(
         return isolation
     parameters = isolation.fit.parameters
     null_model = centred_on(offsets, isolation.null_model, parameters, healthy.measurements)
-    refitted = fit(parameters, isolation.fit.trajectory, null_model.prior(parameters))
-    return FaultIsolation(refitted, null_model)
+    return FaultIsolation(parameters, isolation.fit.trajectory, null_model)
 
 
 def _in_order(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hil.diagnosis.cause import UNEXPLAINED, Cause, Estimate, with_model_in_doubt
-from hil.diagnosis.isolation import FaultIsolation, HypothesisTest, JointResidual
+from hil.diagnosis.hypothesis_tests import HypothesisTest, JointResidual
+from hil.diagnosis.isolation import FaultIsolation
 from hil.faults.catalogue import FAULT_BY_PARAMETER, KINDS
-from hil.stats import Values
+from hil.stats import LARGEST_EXPONENT, Values
 from hil.sysid.core.parameters import is_factor
 from hil.sysid.hypotheses import Hypothesis
 
@@ -24,7 +25,6 @@ _NOUNS = {
 # In units of `ParameterSet.scale`.
 _WIDEST_INTERVAL = 3  # a half-width past which an estimate says nothing
 _LARGEST_DETECTABLE = 10  # a sensitivity past which no real fault would show
-_LARGEST_EXPONENT = 1e2  # keeps a factor finite when its interval is not
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class FitFindings:
         centre = self.isolation.null_model.unbiased_centre[indices].mean()
         internal_reference = centre if from_centre else parameters.nominal[indices].mean()
         reference = parameters.physical(kind, np.array(internal_reference))
-        highest = _LARGEST_EXPONENT if is_factor(kind) else None
+        highest = LARGEST_EXPONENT if is_factor(kind) else None
         values = parameters.physical(
             kind, (centre + departures).clip(parameters.lower_bound[indices[0]], highest)
         )

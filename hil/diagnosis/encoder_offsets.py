@@ -91,6 +91,7 @@ def centred_on(
     return replace(
         null_model,
         centre=null_model.centre + shift,
+        segments=[segment.shifted(shift) for segment in null_model.segments],
         half_width=null_model.half_width + half_width,
         covariance=null_model.covariance + uniform_covariance(half_width),
     )

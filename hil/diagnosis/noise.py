@@ -33,7 +33,7 @@ _MAD_ERROR = 1.4  # a noise level from n samples has a relative standard error o
 _SPAN = 5  # ticks over which a rate is summed, to measure its scale
 _MEDIAN_TAPS = 5  # samples, whose median a spike lies far from
 # Weights that make velocity readings as smooth as a central difference of the position.
-_SMOOTHING = (0, 0.25, 0.5, 0.25, 0)
+_SMOOTHING = np.hanning(_MEDIAN_TAPS) / np.hanning(_MEDIAN_TAPS).sum()
 # This quantile of the samples' distances from their running median measures an axis's ordinary motion.
 _USUAL_QUANTILE = 0.6
 

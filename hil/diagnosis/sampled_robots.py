@@ -109,7 +109,7 @@ class SampledRobots:
         truth = self.truth[robot]
         equations = Equations(parameters, trajectory)
         # Starting at the truth would be quicker, but would hide a part of the error that is being measured.
-        fitted = fit_equations(equations, healthy.prior(parameters))
+        fitted = fit_equations(equations, healthy.prior())
         unrandomised = np.where(parameters.is_randomised, parameters.nominal, truth)
         return SampledFit(
             information=fitted.linear.information(),

@@ -15,7 +15,7 @@ from hil.faults.wiring import channel_maps
 from hil.stats import Values
 from hil.sysid.core.parameters import ParameterSet
 from hil.sysid.inverse_dynamics.contact_forces import at_stops
-from hil.sysid.inverse_dynamics.fit import Fit, fit, misfit_of, trajectory_of
+from hil.sysid.inverse_dynamics.fit import Fit, misfit_of, trajectory_of
 from sim_train.world.model import Model
 
 _MOST_SWAPS = 100  # that are screened
@@ -90,15 +90,16 @@ def _screen(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> dic
     healthy = as_read.null_model.unbiased_centre
     sample = trajectory_of(parameters, episodes, _SCREENED) or as_read.fit.trajectory
     swaps = _likeliest_swaps(as_read) if as_read.excess > 1 else []
-    costs = {}
+    as_wired = misfit_of(parameters, sample, healthy)
+    drops = {}
     for fault in _mistakes(robot, swaps):
         encoders, motors = channel_maps(robot, [fault])
         if _could_start(parameters.model, episodes, encoders):
             undone = sample.rewired(encoders.T, motors.T)
-            costs[fault] = misfit_of(_with_gains_swapped(parameters, fault), undone, healthy).cost
-    to_beat = misfit_of(parameters, sample, healthy).cost - _BETTER / 2
-    cheapest = sorted(costs, key=costs.__getitem__)[:_FINALISTS]
-    return {fault: to_beat - costs[fault] for fault in cheapest if costs[fault] < to_beat}
+            misfit = misfit_of(_with_gains_swapped(parameters, fault), undone, healthy)
+            drops[fault] = misfit.gain_over(as_wired) - _BETTER / 2
+    best = sorted(drops, key=drops.__getitem__, reverse=True)[:_FINALISTS]
+    return {fault: drops[fault] for fault in best if drops[fault] > 0}
 
 
 def _refit(as_read: FaultIsolation, fault: Fault, screening_drop: float) -> _Candidate:
@@ -107,9 +108,9 @@ def _refit(as_read: FaultIsolation, fault: Fault, screening_drop: float) -> _Can
     null_model = as_read.null_model
     encoders, motors = channel_maps(parameters.model.scene.robot, [fault])
     trajectory = as_read.fit.trajectory.rewired(encoders.T, motors.T)
-    refitted = fit(_with_gains_swapped(parameters, fault), trajectory, null_model.prior(parameters))
-    cost_drop = as_read.fit.misfit.cost - refitted.misfit.cost
-    return _Candidate(fault, FaultIsolation(refitted, null_model), cost_drop, screening_drop)
+    undone = FaultIsolation(_with_gains_swapped(parameters, fault), trajectory, null_model)
+    cost_drop = undone.fit.misfit.gain_over(as_read.fit.misfit)
+    return _Candidate(fault, undone, cost_drop, screening_drop)
 
 
 def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
@@ -122,7 +123,8 @@ def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
     explains = as_read.excess > 1 and fits_as_well and undone.excess < as_read.excess / 2
     # A robot that falls, or has a rough model, fits poorly however it is wired, but far better the right way.
     is_far_better = min(candidate.cost_drop, candidate.screening_drop) > 2 * _BETTER
-    clears = undone.is_healthy and not as_read.is_healthy
+    # A swap of two like joints can move a fault to where it no longer stands out, though it still shows.
+    clears = undone.is_above_suspicion and not as_read.is_healthy
     if explains and (is_far_better or clears):
         return True
     return (explains or is_far_better) and _mends_joints(candidate.fault, as_read, undone.fit)
@@ -145,9 +147,9 @@ def _evidence(as_read: FaultIsolation, undone: FaultIsolation, mirrored: Sequenc
 
 
 def _mends_joints(fault: Fault, as_read: FaultIsolation, mended: Fit) -> bool:
-    """Whether undoing `fault` explains far more of the forces on the very joints that it names.
+    """Whether undoing `fault` explains far more of the forces on a joint that it names, and spoils neither.
 
-    A joint that it puts against a stop does not count: the stop's unknown force would explain anything.
+    Nor may it put one against a stop: the stop's unknown force would explain anything.
     Where a residual stands out, as on a robot that falls, any joint will do.
     """
     model = mended.parameters.model
@@ -158,7 +160,8 @@ def _mends_joints(fault: Fault, as_read: FaultIsolation, mended: Fit) -> bool:
         return bool(is_mended.any())
     is_free = at_stops(model, mended.trajectory).mean(0) < 0.5
     is_named = [name in (fault.joint, fault.other) for name in model.scene.robot.joints]
-    return bool((is_mended & is_free)[is_named].all())
+    is_spoiled = after**2 > _VARIANCE_RATIO * before**2
+    return bool(is_mended[is_named].any() and (is_free & ~is_spoiled)[is_named].all())
 
 
 def early_motion_of(episodes: Sequence[RecordedEpisode]) -> Values:
@@ -195,7 +198,7 @@ def _cause(fault: Fault, evidence: str) -> Cause:
 
 def _likeliest_swaps(isolation: FaultIsolation) -> list[tuple[str, str]]:
     """Return the pairs of joints whose residuals have grown most."""
-    growth = {joint.joint: joint.residual / joint.healthy for joint in isolation.joint_residuals}
+    growth = {joint.joint: joint.growth for joint in isolation.joint_residuals}
     return sorted(combinations(growth, 2), key=lambda pair: -growth[pair[0]] * growth[pair[1]])[:_MOST_SWAPS]
 
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from firmware_bridge.robot.spec import Scatter
-from hil.faults.catalogue import FAULT_BY_PARAMETER
 from hil.stats import Values
 from hil.sysid.core.least_squares import Information, Prior
 from hil.sysid.core.parameters import FRICTION_TOLERANCE, ParameterSet
@@ -37,7 +36,7 @@ class NullModel:
     residual_allowed: Values  # by joint: the logarithm of the factor by which its residual may grow
     by_segments: bool  # the scatter is between segments of one robot's run, and not between robots
     information_seconds: float = np.inf  # of motion, on which it was measured
-    segments: Sequence[Information] = ()  # an approved run's
+    segments: Sequence[Information] = ()  # an approved run's, whose own estimates are taken off a new run's
     noise_level: float = 1.0  # of the recording that is judged, as a factor on the declared noise
 
     @property
@@ -45,10 +44,9 @@ class NullModel:
         """The values of the healthy robot itself, without the fit's bias."""
         return self.centre - self.bias
 
-    def prior(self, parameters: ParameterSet) -> Prior:
-        """Return a prior for a robot that may have a fault or two: Cauchy on the parameters that can fail."""
-        may_fail = np.array([parameter.kind in FAULT_BY_PARAMETER for parameter in parameters.entries])
-        return Prior(self.unbiased_centre, np.maximum(self.half_width, self.smallest) / 3**0.5, may_fail)
+    def prior(self) -> Prior:
+        """Return the prior for a fit of a healthy robot."""
+        return Prior(self.unbiased_centre, np.maximum(self.half_width, self.smallest) / 3**0.5)
 
 
 def healthy_ranges(parameters: ParameterSet) -> NullModel:
@@ -102,7 +100,7 @@ def of_approved(fit: Fit) -> NullModel:
         indices = parameters.indices[kind]
         smallest[indices] = np.maximum(smallest[indices], FRICTION_TOLERANCE * fit.values[indices])
     slack = uniform_covariance(smallest)
-    centre, covariance = _posterior(parameters, fit.linear.information())
+    _, covariance = _posterior(parameters, fit.linear.information())
     healthy = healthy_ranges(parameters)
     scatter = _scatter_of_segments(fit, slack)
     # Allow a residual as large as the tolerance on motor strength.
@@ -110,8 +108,7 @@ def of_approved(fit: Fit) -> NullModel:
     harmless = np.log(QUANTITIES["motor_strength"].tolerance) - residuals
     return replace(
         healthy,
-        centre=centre,
-        bias=centre - fit.values,
+        centre=fit.values,
         half_width=np.zeros(len(parameters)),
         covariance=slack + covariance,
         smallest=smallest,

@@ -63,6 +63,24 @@ def mean_estimates(
     return HypothesisSizes.mean(differences)
 
 
+def change_since(
+    parameters: ParameterSet,
+    segments: Sequence[Information],
+    approved: Sequence[Information],
+    centre: Values,
+    covariance: Values,
+) -> HypothesisSizes:
+    """Return the mean estimates of these segments, less those of any `approved` ones that are not paired.
+
+    The approved run's own are not zero. Its fit stops at bounds, and follows its most telling motion.
+    """
+    new = mean_estimates(parameters, segments, [], centre, covariance)
+    if not approved:
+        return new
+    old = mean_estimates(parameters, approved, [], centre, covariance)
+    return replace(new, size=new.size - old.size)
+
+
 def _excitation(parameters: ParameterSet, segment: Information) -> Values:
     """Return how much a motion shows of each parameter, on a logarithmic scale."""
     return np.log1p(segment.matrix.diagonal() * parameters.scale**2)

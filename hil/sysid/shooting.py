@@ -86,7 +86,7 @@ class _ShootingProblem:
         squares = np.square(residuals).mean(2) / _mean_square(residuals[0])
         deviance = len(self.ticks) * (STUDENT_DF + 1) * np.log1p(squares / STUDENT_DF).sum((1, 2))
         departure = candidates - self._prior.mean
-        penalty = np.vecdot(departure @ self._prior.precision(self._prior.mean), departure)
+        penalty = np.vecdot(departure @ self._prior.precision, departure)
         return candidates[np.argmin(deviance / overdispersion + penalty)]
 
     def _residuals(self, candidates: Values) -> Values:

@@ -8,7 +8,7 @@ from scipy import special
 
 from deploy.bundle.contract import MonitorContract
 from firmware_bridge.state import Floats
-from hil.stats import OUTLIER, Values
+from hil.stats import OUTLIER, OUTSIDE_THE_INTERVAL, Values
 
 _LOG_FLOOR = 1e-12  # smaller values are raised to this before their logarithm is taken
 SHARE_EFFECT = 0.15  # the smallest change of a share, such as success, that matters
@@ -50,7 +50,8 @@ class Statistic:
         scaled = self.scaled(values.astype(np.float64))
         if len(scaled) < 2:
             return None
-        half_width = special.stdtrit(len(scaled) - 1, 0.95) * scaled.std(ddof=1) / math.sqrt(len(scaled))
+        quantile = special.stdtrit(len(scaled) - 1, 1 - OUTSIDE_THE_INTERVAL / 2)
+        half_width = quantile * scaled.std(ddof=1) / math.sqrt(len(scaled))
         ends = self.unscaled(scaled.mean() + np.array([-half_width, half_width]))
         low, high = (ends.clip(0, 1) if self.share else ends).tolist()
         return low, high

@@ -75,6 +75,38 @@ def test_the_so101s_example_reads_its_logs(public_data, tmp_path):
     )
 
 
+def test_an_so101_passes_against_an_approved_run_of_other_motions(public_data, tmp_path):
+    """Only the approved run has steps, which saturate the servos, and so set the strength that it fits."""
+    approved, new = (
+        imported("so101", [public_data / f"sage-so101/{name}.npz" for name in names], tmp_path)
+        for names in (
+            ["backlash_detection", "friction_gravity", "hold_under_gravity", "prbs_excitation"],
+            ["chirp_sweep", "pick_place", "random_waypoints", "step_response"],
+        )
+    )
+    assert judge(SO101, new, baseline=approved).verdict == "pass"
+
+
+def test_an_so101_that_repeats_its_motions_shows_a_low_gain(public_data, tmp_path):
+    files = sorted(public_data.glob("sage-so101/*.npz"))
+    for file in files:
+        columns = dict(np.load(file))
+        half = len(columns["time"]) // 2
+        first = {name: values[:half] for name, values in columns.items()}
+        second = {name: values[half:] for name, values in columns.items()}
+        ticks = np.arange(len(second["time"]))
+        error = second["command"][:, 2] - np.interp(ticks + 0.5, ticks, second["position"][:, 2])
+        second["command"][:, 2] += error * (1 / 0.7 - 1)
+        np.savez(tmp_path / f"approved-{file.name}", **first)
+        np.savez(tmp_path / f"new-{file.name}", **second)
+    approved, new = (
+        imported("so101", tmp_path.glob(f"{run}-*.npz"), tmp_path) for run in ("approved", "new")
+    )
+    (cause,) = judge(SO101, new, baseline=approved).causes
+    assert cause.kind in ("motor_gain", "motor_strength")
+    assert (cause.joint, cause.size) == ("elbow_flex", pytest.approx(0.7, abs=0.075))
+
+
 def replay_error(recording, **changes):
     """Over 0.25 s, of the SO-101's example file with these keys changed on every servo."""
     robot = load_robot(SO101)

@@ -23,7 +23,7 @@ FEWEST_WINDOWS = 4  # that a fit or a segment needs
 _MOST_SEGMENTS = 16  # more episodes are grouped
 _MOST_STEPS = 8  # of Gauss-Newton
 _MOST_THOROUGH_STEPS = 2 * _MOST_STEPS
-_WIDE_PRIOR_STEPS = 2  # the first steps, in which a wide normal prior stands in for a heavy-tailed one
+_SLIGHT = 0.04  # the share of the residual's squares that a last step may remove
 # Lengths of a step, in units of `ParameterSet.scale`.
 _LONGEST_STEP = 2
 _CONVERGED = 0.2
@@ -43,6 +43,10 @@ class Information:
     def __sub__(self, other: "Information") -> "Information":
         return Information(self.matrix - other.matrix, self.vector - other.vector)
 
+    def shifted(self, shift: Values) -> "Information":
+        """Return the likelihood that the same motion would give, were the parameters `shift` larger."""
+        return Information(self.matrix, self.vector + self.matrix @ shift)
+
     def gradient(self, values: Values) -> Values:
         """Return the gradient of the log-likelihood at these values."""
         return self.vector - self.matrix @ values
@@ -50,25 +54,28 @@ class Information:
 
 @dataclass(frozen=True)
 class Prior:
-    """A normal or Cauchy prior on each parameter. One with a `std` of 0 is held at its `mean`."""
+    """A normal prior on the parameters. One with a `std` of 0 is held at its `mean`."""
 
     mean: Values
     std: Values
-    heavy_tailed: NDArray[np.bool_] | bool = False  # Cauchy, so that a few may be far out and the rest near
     correlation: Values | None = None
 
-    def precision(self, values: Values) -> Values:
-        """Return the precision matrix about these values, with zeros for parameters that are held.
-
-        A Cauchy prior is reweighted as a normal one: at z standard deviations, its precision is 2 / (1 + z^2)
-        times 1 / std^2.
-        """
+    @cached_property
+    def precision(self) -> Values:
+        """The precision matrix, with zeros for parameters that are held."""
         inverse = np.divide(1, self.std, out=np.zeros_like(self.std), where=self.std > 0)
-        tails = np.sqrt(2 / (1 + np.square((values - self.mean) * inverse)))
-        inverse = inverse * np.where(self.heavy_tailed, tails, 1)
         if self.correlation is None:
             return np.diag(inverse**2)
         return np.linalg.inv(self.correlation) * np.outer(inverse, inverse)
+
+    def widened(self, directions: Values) -> "Prior":
+        """Return it with more variation, whose standard deviation is each of these rows."""
+        correlation = np.eye(len(self.std)) if self.correlation is None else self.correlation
+        covariance = correlation * np.outer(self.std, self.std) + directions.T @ directions
+        std = np.sqrt(covariance.diagonal())
+        correlation = covariance / np.outer(std, std).clip(min=1e-300)
+        np.fill_diagonal(correlation, 1.0)
+        return Prior(self.mean, std, correlation)
 
 
 @dataclass(frozen=True)
@@ -158,26 +165,25 @@ def gauss_newton(
     values = start.clip(parameters.lower_bound, parameters.upper_bound)
     most_steps = _MOST_THOROUGH_STEPS if thorough else _MOST_STEPS
     converged = _THOROUGHLY_CONVERGED if thorough else _CONVERGED
-    wide_prior = Prior(prior.mean, np.where(prior.heavy_tailed, parameters.scale, prior.std))
     for iteration in range(most_steps):
         linear = linearise(values)
-        # Until a large fault is fitted it passes for noise, so the prior's tail would never be reached.
-        is_early = np.any(prior.heavy_tailed) and iteration < _WIDE_PRIOR_STEPS
-        step = _bounded_step(parameters, linear.information(), wide_prior if is_early else prior, values)
-        step = step / max(1.0, np.abs(step / parameters.scale).max() / _LONGEST_STEP)
-        step = shorten(linear, step)
+        step = shorten(linear, _bounded_step(parameters, linear, prior))
         values = values + step
-        if iteration and not is_early and np.abs(step / parameters.scale).max() < converged:
+        # On a precise robot, even a short step can remove most of the residual.
+        is_short = np.abs(step / parameters.scale).max() < converged
+        is_slight = np.square(linear.jacobian @ step).sum() <= _SLIGHT * np.square(linear.residual).sum()
+        if iteration and is_short and is_slight:
             break
     return values, linear
 
 
-def _bounded_step(parameters: ParameterSet, information: Information, prior: Prior, values: Values) -> Values:
+def _bounded_step(parameters: ParameterSet, linear: Linearisation, prior: Prior) -> Values:
     """Solve for one step by an active set: hold whatever would pass its bound, and solve for the rest."""
     scale = parameters.scale
-    precision = prior.precision(values)
-    hessian = (information.matrix + precision) * np.outer(scale, scale)
-    gradient = (information.gradient(values) + precision @ (prior.mean - values)) * scale
+    values = linear.values
+    information = linear.information()
+    hessian = (information.matrix + prior.precision) * np.outer(scale, scale)
+    gradient = (information.gradient(values) + prior.precision @ (prior.mean - values)) * scale
     lowest = (parameters.lower_bound - values) / scale
     highest = (parameters.upper_bound - values) / scale
     step = np.zeros(len(values))
@@ -190,4 +196,4 @@ def _bounded_step(parameters: ParameterSet, information: Information, prior: Pri
         free = free & ~outside
         if not outside.any():
             break
-    return step * scale
+    return step / max(1.0, np.abs(step).max() / _LONGEST_STEP) * scale

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.stats import Values
+from hil.stats import LARGEST_EXPONENT, Values
 from hil.sysid.core.parameters import ParameterSet, is_factor
 from hil.sysid.inverse_dynamics.contact_forces import Contacts
 from hil.sysid.inverse_dynamics.joint_forces import JointForces, Joints
@@ -14,7 +14,6 @@ from hil.sysid.inverse_dynamics.trajectory import Trajectory
 from sim_train.world.randomization import QUANTITIES
 
 _STEP = 0.01  # of a finite difference, in units of `ParameterSet.scale`
-_LARGEST_EXPONENT = 50  # keeps exp() finite on entries that are not logarithms
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ class Equations:
 
     def _linear(self, values: Values) -> Values:
         """Undo the logarithms: the bodies' forces are linear in the masses themselves."""
-        return np.where(self._is_factor, np.exp(values.clip(max=_LARGEST_EXPONENT)), values)
+        return np.where(self._is_factor, np.exp(values.clip(max=LARGEST_EXPONENT)), values)
 
     def _linearise_bodies(self, unknown_forces: Values) -> None:
         parameters, rigid = self.parameters, self._rigid

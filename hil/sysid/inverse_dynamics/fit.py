@@ -12,10 +12,11 @@ from hil.stats import MAD_TO_STD, Values, weighted_median
 from hil.sysid.core.base_orientation import can_be_fitted
 from hil.sysid.core.least_squares import FEWEST_WINDOWS, STUDENT_DF, Linearisation, Prior, gauss_newton
 from hil.sysid.core.parameters import FRICTION_TOLERANCE, ParameterSet
+from hil.sysid.inverse_dynamics.contact_forces import at_stops
 from hil.sysid.inverse_dynamics.equations import Equations, Residual
 from hil.sysid.inverse_dynamics.trajectory import LENGTH_FALLBACKS, Trajectory, resample, window_of
 
-_MOST_SECONDS = 60.0  # of motion in a fit, which bounds its time
+_MOST_SECONDS = 600.0  # of motion in a fit, which bounds its time
 _MOST_ENTRIES = 1e7  # of its Jacobian, which bounds its memory
 _COLD_ITERATIONS = 4  # of estimating the noise afresh
 _WARM_ITERATIONS = 2  # from the estimate of the step before
@@ -108,19 +109,22 @@ def _invert_lower(factors: Values) -> Values:
 class Misfit:
     """How badly some values of the parameters fit: in all, and joint by joint."""
 
-    cost: float  # twice the negative log-likelihood of a window, less a constant
+    _deviance: Values  # (windows, equations): twice the negative log-likelihood, less a constant
+    _free: Values  # the same shape: the share of the window in which no stop may act
     _squares: Values  # (windows, joints), in N m squared
     _terms: Values  # the same, of the forces themselves
     _shares: Values
 
     @staticmethod
     def of(noise: Noise, equations: Equations) -> "Misfit":
-        """Summarise a residual. Its cost is the mean over windows of the Student's t deviance."""
+        """Summarise a residual, under the Student's t loss."""
         deviance = np.log(noise.level**2) + (STUDENT_DF + 1) * np.log1p(noise.squares / STUDENT_DF)
         joints = slice(equations.first_joint, None)
         squares = np.square(noise.weighted / noise.weights)[:, joints]
         shares = noise.shares[:, joints] + 1e-12
-        return Misfit(float(deviance.sum(1).mean()), squares, equations.term_squares(), shares)
+        free = np.ones_like(deviance)
+        free[:, joints] -= at_stops(equations.parameters.model, equations.trajectory)
+        return Misfit(deviance, free, squares, equations.term_squares(), shares)
 
     @staticmethod
     def at(values: Values, equations: Equations) -> "Misfit":
@@ -128,6 +132,14 @@ class Misfit:
         parameters, trajectory = equations.parameters, equations.trajectory
         residual = equations.residual(values.clip(parameters.lower_bound, parameters.upper_bound))
         return Misfit.of(Noise(residual, trajectory.episode[trajectory.piece]), equations)
+
+    def gain_over(self, other: "Misfit") -> float:
+        """Return by how much the mean deviance of a window is less than in another fit of the same windows.
+
+        A joint does not count while either has it at a stop, whose unknown force would explain anything.
+        """
+        drops = (other._deviance - self._deviance) * np.minimum(self._free, other._free)
+        return float(drops.sum(1).mean())
 
     def by_joint(self, windows: NDArray[np.bool_] | slice = slice(None)) -> Values:
         """Return each joint's RMS residual over its RMS forces, where no unknown force acts."""
@@ -176,7 +188,9 @@ def fit(parameters: ParameterSet, trajectory: Trajectory, prior: Prior, *, thoro
     return fit_equations(Equations(parameters, trajectory), prior, thorough=thorough)
 
 
-def fit_equations(equations: Equations, prior: Prior, *, thorough: bool = False) -> Fit:
+def fit_equations(
+    equations: Equations, prior: Prior, *, thorough: bool = False, start: Values | None = None
+) -> Fit:
     """Do as `fit`, on equations that the caller keeps. They are then quick to evaluate at nearby values."""
     parameters, trajectory = equations.parameters, equations.trajectory
     episode = trajectory.episode[trajectory.piece]
@@ -198,7 +212,8 @@ def fit_equations(equations: Equations, prior: Prior, *, thorough: bool = False)
         whitened = noise.whiten(residual.force[..., None])[..., 0]
         return Linearisation(values, whitened, noise.whiten(jacobian), episode, trajectory.piece)
 
-    values, linear = gauss_newton(parameters, prior, prior.mean, linearise, thorough=thorough)
+    start = prior.mean if start is None else start
+    values, linear = gauss_newton(parameters, prior, start, linearise, thorough=thorough)
     assert noise
     return Fit(parameters, trajectory, values, linear, Misfit.of(noise, equations))
 

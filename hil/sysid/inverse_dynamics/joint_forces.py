@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,6 +58,7 @@ class Joints:
         self._mean_direction = trajectory.mean_of_steps(direction)
         self._share_at_rest = trajectory.mean_of_steps(1 - np.abs(direction))
         self._direction = _motor_major(direction[..., model.actuated])
+        self._servo_commands = lru_cache(_CACHED_TARGETS)(partial(_commands_by_step, trajectory))
         self._targets: dict[tuple[float, ...], Values] = {}
 
     def __call__(self, by_kind: Mapping[str, Values]) -> JointForces:
@@ -111,14 +113,17 @@ class Joints:
         """Return the target at each step for a whole number of steps of delay, (pieces, steps, motors)."""
         timestep = self._trajectory.grid.timestep
         history = history_steps(self._model.scene.robot, timestep)
-        commands = _single(self._trajectory.commands(delay_steps * timestep, history))
         if not history:
-            return commands
-        repeated = _single(self._trajectory.repeated(delay_steps * timestep, history))
-        targets = targets_after_history(
-            motors, commands.swapaxes(0, 1), repeated.swapaxes(0, 1), timestep, history
-        )
-        return np.stack(targets, axis=1)
+            return _single(self._trajectory.commands(delay_steps * timestep))
+        commands, repeated = self._servo_commands(delay_steps * timestep, history)
+        return np.stack(targets_after_history(motors, commands, repeated, timestep, history), axis=1)
+
+
+def _commands_by_step(trajectory: Trajectory, delay: float, history: int) -> tuple[Values, Values]:
+    """Return the commands in force, and which of them are repeated, as (steps, pieces, motors)."""
+    commands = trajectory.commands(delay, history)
+    repeated = trajectory.repeated(delay, history)
+    return _single(commands.swapaxes(0, 1)), _single(repeated.swapaxes(0, 1))
 
 
 def _single(values: ArrayLike) -> Values:
