@@ -11,7 +11,7 @@ Read it in this order, which puts the simpler layers first:
 3. `measurement`: a t test on a quantity that is measured directly, with no model of the body.
 4. `sensors`, which runs `link_faults`, `gyro` and `noise`; then `encoder_offsets`. These make such
    measurements, mostly by analytical redundancy: one sensor against another.
-5. `hypothesis_tests`: a t test (`standard_error`) of each fault that an inverse-dynamics fit could show,
+5. `hypothesis_tests`: a t test of each fault that an inverse-dynamics fit could show,
    whose threshold also allows for the ranges of a healthy robot's parameters. `isolation` selects among
    those faults, by fitting again with each suspect, and `dynamics` puts its findings into words.
 6. `wiring_faults`: reversed and swapped joints, by fitting again with each undone.

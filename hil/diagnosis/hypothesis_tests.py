@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.robot.spec import Scatter
-from hil.diagnosis.standard_error import paired_error, two_sample_error
 from hil.faults.catalogue import FAULT_BY_PARAMETER
 from hil.stats import (
     FALSE_ALARMS,
@@ -29,6 +28,7 @@ from hil.sysid.inverse_dynamics.excitation import poorly_excited
 from hil.sysid.inverse_dynamics.fit import Fit
 from hil.sysid.model_error import RESIDUAL, NullModel, residual_names
 from hil.sysid.pairing import change_since, mean_estimates, pair_segments
+from hil.sysid.standard_error import paired_error, two_sample_error
 
 # A parameter that no `--fault` changes, such as an inertia, is a less likely culprit. Its share of the false
 # alarms, and its prior odds, are this times those of a parameter in the catalogue of faults.

@@ -43,32 +43,18 @@ class FaultIsolation:
     def __init__(self, parameters: ParameterSet, trajectory: Trajectory, null_model: NullModel) -> None:
         self.null_model = null_model
         equations = Equations(parameters, trajectory)
-        tests = HypothesisTests(fit_equations(equations, null_model.prior()), null_model)
-        estimates = tests.test([])
-        freed: list[int] = []
-        first = None
-        while len(freed) < MOST_FAULTS:
-            suspects = _suspects(estimates, freed)
-            refits = [_refit(equations, tests, [*freed, row]) for row in suspects]
-            standing_out = [refit for refit in refits if refit.last.is_fault]
-            if not standing_out:
-                break
-            best = _likeliest(standing_out)
-            freed, tests = best.freed, best.tests
-            first = first or best.last
-            estimates = tests.test(freed)
-
+        healthy = HypothesisTests(fit_equations(equations, null_model.prior()), null_model)
+        as_healthy = healthy.test([])
+        selected = _select(equations, healthy, as_healthy)
+        if selected:
+            tests = selected[-1].tests
+            self.initial_estimates = tests.test([])
+            self.estimates, self.faults = _conclude(selected)
+        else:
+            tests = healthy
+            self.initial_estimates = self.estimates = as_healthy
+            self.faults = []
         self.fit = tests.fit
-        self._tests = tests
-        self.initial_estimates = tests.test([]) if freed else estimates
-        # A freed hypothesis can never stand out, so each is tested again with only the others freed.
-        for row in freed:
-            others = [other for other in freed if other != row]
-            estimates[row] = (tests.test(others) if others else self.initial_estimates)[row]
-        self.estimates = estimates
-        self.faults = [estimates[row] for row in freed if estimates[row].is_fault]
-        if first and not self.faults:  # they explain each other away, so the likeliest stands for them all
-            self.faults = [first]
         self.joint_residuals = tests.test_residuals(self.faults)
 
     @property
@@ -95,6 +81,36 @@ class FaultIsolation:
         sizes = [abs(estimate.size) / estimate.threshold for estimate in candidates]
         growths = [joint.growth / WORSE_FIT for joint in self.joint_residuals]
         return max(sizes + growths)
+
+
+def _select(
+    equations: Equations, tests: HypothesisTests, estimates: list[HypothesisTest]
+) -> list[_Explanation]:
+    """From a healthy robot's fit, free one more hypothesis while any stands out. Return each step."""
+    selected: list[_Explanation] = []
+    freed: list[int] = []
+    while len(selected) < MOST_FAULTS:
+        refits = [_refit(equations, tests, [*freed, row]) for row in _suspects(estimates, freed)]
+        standing_out = [refit for refit in refits if refit.last.is_fault]
+        if not standing_out:
+            break
+        best = _likeliest(standing_out)
+        selected.append(best)
+        freed, tests = best.freed, best.tests
+        estimates = tests.test(freed)
+    return selected
+
+
+def _conclude(selected: list[_Explanation]) -> tuple[list[HypothesisTest], list[HypothesisTest]]:
+    """Return the final estimate of every hypothesis, and those of the faults."""
+    freed, tests = selected[-1].freed, selected[-1].tests
+    estimates = tests.test(freed)
+    # A freed hypothesis can never stand out, so each is tested again with only the others freed.
+    for row in freed:
+        estimates[row] = tests.test([other for other in freed if other != row])[row]
+    faults = [estimates[row] for row in freed if estimates[row].is_fault]
+    # If they explain each other away, the likeliest stands for them all.
+    return estimates, faults or [selected[0].last]
 
 
 def _suspects(estimates: list[HypothesisTest], freed: list[int]) -> list[int]:

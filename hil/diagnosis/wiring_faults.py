@@ -84,6 +84,7 @@ def _screen(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> dic
 
     Returns:
         The best few that lower the cost by more than `_BETTER` / 2, each with its drop beyond that.
+        A fit's cost is the mean deviance of a window.
     """
     parameters = as_read.fit.parameters
     robot = parameters.model.scene.robot

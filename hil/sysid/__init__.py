@@ -6,7 +6,7 @@ Read it in this order:
 2. `inverse_dynamics/`: the quick fit that every verdict uses.
 3. `hypotheses`: the size of each possible fault, by generalised least squares.
 4. `model_error`: the null model, which says how far those sizes scatter on a healthy robot.
-5. `pairing`: paired differences, where two runs repeat their motions.
+5. `pairing` and `standard_error`: the difference between two runs, and its error.
 6. `simulation` and `shooting`: the slower fit by multiple shooting, for `hil identify`.
 
 Words used throughout:

@@ -73,10 +73,12 @@ def broad_prior(parameters: ParameterSet) -> Prior:
     """Return a prior for a robot that may be far from its file in every way.
 
     A position motor's strength and speed only repeat its gain and its damping, and so stay near.
+    So does the payload, which repeats its body's mass.
     """
     motors = parameters.model.scene.robot.actuators
     is_redundant = [
-        parameter.kind in ("motor_strength", "motor_speed") and motors[str(parameter.part)].kp > 0
+        parameter.kind == "payload"
+        or (parameter.kind in ("motor_strength", "motor_speed") and motors[str(parameter.part)].kp > 0)
         for parameter in parameters.entries
     ]
     return Prior(

@@ -26,8 +26,8 @@ class Quantity:
         basis: The unit of `tolerance` and `prior`, chosen so that they suit a robot of any size.
         tolerance: The smallest difference that matters. A healthy robot may be this far out where training
             has no range, and a smaller change since an approved run counts as none.
-        prior: The standard deviation that `hil identify` expects before it sees a recording, or 0 for a
-            quantity that it leaves alone.
+        prior: The standard deviation that a fit expects before it sees a recording, which is also the size of
+            a large fault. It is 0 for a quantity that is not `in_equations`.
         in_equations: Whether system identification models it. Sampled robots still differ in the others.
     """
 
@@ -41,7 +41,7 @@ class Quantity:
 QUANTITIES = {
     # Those that training randomises, from the robot file's [uncertainty].
     "mass": Quantity("body", "factor", 0.03, 0.15),
-    "payload": Quantity("robot", "mass", 0.02, 0.0),
+    "payload": Quantity("robot", "mass", 0.02, 0.15),
     "friction": Quantity("joint", "torque", 0.005, 0.03),
     "damping": Quantity("joint", "damping", 0.005, 0.03),
     "contact_friction": Quantity("robot", "factor", 0.2, 0.0, in_equations=False),

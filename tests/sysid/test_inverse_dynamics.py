@@ -112,6 +112,8 @@ def test_the_jacobian_is_the_residuals(motion):
 def test_all_that_training_randomises_is_allowed_for():
     """The sampled robots differ in each, as training's do, and the fit has a range for each that it sees."""
     assert set(Uncertainty.model_fields) <= set(QUANTITIES)
+    # With no prior, a large fault would count as too slight to see, and something else would be blamed.
+    assert all(quantity.prior for quantity in QUANTITIES.values() if quantity.in_equations)
     parameters = parameters_of(SCENES["quadruped"]())
     robots = SampledRobots(parameters, 1)
     for kind, (low, high) in parameters.model.scene.robot.uncertainty:
