@@ -15,7 +15,7 @@ from hil.faults.wiring import channel_maps
 from hil.stats import Values
 from hil.sysid.core.parameters import ParameterSet
 from hil.sysid.inverse_dynamics.contact_forces import at_stops
-from hil.sysid.inverse_dynamics.fit import Fit, misfit_of, trajectory_of
+from hil.sysid.inverse_dynamics.fit import misfit_of, trajectory_of
 from sim_train.world.model import Model
 
 _MOST_SWAPS = 100  # that are screened
@@ -128,7 +128,7 @@ def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
     clears = undone.is_above_suspicion and not as_read.is_healthy
     if explains and (is_far_better or clears):
         return True
-    return (explains or is_far_better) and _mends_joints(candidate.fault, as_read, undone.fit)
+    return (explains or is_far_better) and _mends_joints(candidate.fault, as_read, undone)
 
 
 def _evidence(as_read: FaultIsolation, undone: FaultIsolation, mirrored: Sequence[Fault]) -> str:
@@ -147,18 +147,19 @@ def _evidence(as_read: FaultIsolation, undone: FaultIsolation, mirrored: Sequenc
     return evidence
 
 
-def _mends_joints(fault: Fault, as_read: FaultIsolation, mended: Fit) -> bool:
+def _mends_joints(fault: Fault, as_read: FaultIsolation, undone: FaultIsolation) -> bool:
     """Whether undoing `fault` explains far more of the forces on a joint that it names, and spoils neither.
 
     Nor may it put one against a stop: the stop's unknown force would explain anything.
-    Where a residual stands out, as on a robot that falls, any joint will do.
+    Where a residual stands out, as on a robot that falls, any joint will do, if the worst fault shrinks.
     """
+    mended = undone.fit
     model = mended.parameters.model
     before = as_read.fit.misfit.by_joint()
     after = mended.misfit.by_joint()
     is_mended = before**2 > _VARIANCE_RATIO * after**2
     if as_read.has_large_residual:
-        return bool(is_mended.any())
+        return bool(is_mended.any()) and undone.excess < as_read.excess
     is_free = at_stops(model, mended.trajectory).mean(0) < 0.5
     is_named = [name in (fault.joint, fault.other) for name in model.scene.robot.joints]
     is_spoiled = after**2 > _VARIANCE_RATIO * before**2

@@ -198,7 +198,7 @@ def test_swapped_joints_with_different_gains_are_named(tmp_path, steps):
 def test_a_wiring_mistake_needs_two_signs_that_agree(monkeypatch, cost_drop, excess, is_mistake):
     monkeypatch.setattr(wiring_faults, "_mends_joints", lambda *_: False)  # as with a servo's rough model
     as_read = SimpleNamespace(excess=6, is_healthy=False)
-    undone = SimpleNamespace(excess=excess, is_above_suspicion=excess < 1, fit=None)
+    undone = SimpleNamespace(excess=excess, is_above_suspicion=excess < 1)
     candidate = wiring_faults._Candidate(parse_fault("joint_swap=a,b"), undone, cost_drop, cost_drop)
     assert wiring_faults._is_convincing(candidate, as_read) == is_mistake
 
