@@ -165,7 +165,11 @@ class HypothesisTests:
         log_odds = self._log_odds(mean, size, signal_to_noise)
         # Until a large fault is fitted it passes for noise, which weakens its own test.
         is_large = np.abs(size) > np.maximum(self._large_fault, OUTLIER / np.sqrt(mean.weight))
-        is_hinted_at = self._is_excited & ((log_odds > 0) | is_large)
+        is_likely = log_odds > 0
+        if not self.null_model.by_segments:
+            # The sampled robots' error was measured with nothing freed. Freed, a slight size grows on noise.
+            is_likely &= np.abs(size) > threshold / 2
+        is_hinted_at = self._is_excited & (is_likely | is_large)
         columns = (size, half_width, threshold, detectable, log_odds, is_hinted_at)
         rows = zip(self._hypotheses, *(column.tolist() for column in columns), strict=True)
         return [HypothesisTest(*row) for row in rows]
