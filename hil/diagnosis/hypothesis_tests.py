@@ -128,6 +128,7 @@ class HypothesisTests:
         kinds = [hypothesis.kind for hypothesis in self._hypotheses]
         rates = false_alarm_rates(kinds + [RESIDUAL] * len(residual_names(parameters)))
         self._rates, self._residual_rates = np.split(rates, [len(kinds)])
+        self._tested: dict[tuple[int, ...], list[HypothesisTest]] = {}  # by the rows that were freed
 
     def prior(self, freed: list[int]) -> Prior:
         """Return the prior for a fit of a robot that is healthy, but for the hypotheses in these rows."""
@@ -147,6 +148,12 @@ class HypothesisTests:
 
     def test(self, freed: list[int]) -> list[HypothesisTest]:
         """Estimate and test every hypothesis, with those in these rows freed."""
+        key = tuple(freed)
+        if key not in self._tested:
+            self._tested[key] = self._test(freed)
+        return list(self._tested[key])
+
+    def _test(self, freed: list[int]) -> list[HypothesisTest]:
         freed_ranges = self._freed_ranges(freed)
         covariance = self.null_model.covariance + freed_ranges.T @ freed_ranges
         centre = self.null_model.centre

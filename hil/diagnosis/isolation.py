@@ -19,7 +19,11 @@ class _Explanation:
 
     freed: list[int]
     tests: HypothesisTests
-    estimates: list[HypothesisTest]  # of every hypothesis, with all but the last freed
+
+    @property
+    def estimates(self) -> list[HypothesisTest]:
+        """Every hypothesis, with all but the last freed."""
+        return self.tests.test(self.freed[:-1])
 
     @property
     def last(self) -> HypothesisTest:
@@ -44,16 +48,10 @@ class FaultIsolation:
         self.null_model = null_model
         equations = Equations(parameters, trajectory)
         healthy = HypothesisTests(fit_equations(equations, null_model.prior()), null_model)
-        as_healthy = healthy.test([])
-        selected = _select(equations, healthy, as_healthy)
-        if selected:
-            tests = selected[-1].tests
-            self.initial_estimates = tests.test([])
-            self.estimates, self.faults = _conclude(selected)
-        else:
-            tests = healthy
-            self.initial_estimates = self.estimates = as_healthy
-            self.faults = []
+        selected = _select(equations, healthy)
+        tests = selected[-1].tests if selected else healthy
+        self.initial_estimates = tests.test([])
+        self.estimates, self.faults = _conclude(selected) if selected else (self.initial_estimates, [])
         self.fit = tests.fit
         self.joint_residuals = tests.test_residuals(self.faults)
 
@@ -83,21 +81,19 @@ class FaultIsolation:
         return max(sizes + growths)
 
 
-def _select(
-    equations: Equations, tests: HypothesisTests, estimates: list[HypothesisTest]
-) -> list[_Explanation]:
+def _select(equations: Equations, tests: HypothesisTests) -> list[_Explanation]:
     """From a healthy robot's fit, free one more hypothesis while any stands out. Return each step."""
     selected: list[_Explanation] = []
     freed: list[int] = []
     while len(selected) < MOST_FAULTS:
-        refits = [_refit(equations, tests, [*freed, row]) for row in _suspects(estimates, freed)]
+        suspects = _suspects(tests.test(freed), freed)
+        refits = [_refit(equations, tests, [*freed, row]) for row in suspects]
         standing_out = [refit for refit in refits if refit.last.is_fault]
         if not standing_out:
             break
         best = _likeliest(standing_out)
         selected.append(best)
         freed, tests = best.freed, best.tests
-        estimates = tests.test(freed)
     return selected
 
 
@@ -126,5 +122,4 @@ def _likeliest(rivals: list[_Explanation]) -> _Explanation:
 
 def _refit(equations: Equations, before: HypothesisTests, freed: list[int]) -> _Explanation:
     fit = fit_equations(equations, before.prior(freed), start=before.fit.values)
-    tests = HypothesisTests(fit, before.null_model)
-    return _Explanation(freed, tests, tests.test(freed[:-1]))
+    return _Explanation(freed, HypothesisTests(fit, before.null_model))
