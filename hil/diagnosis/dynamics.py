@@ -97,9 +97,10 @@ class FitFindings:
             part = hypothesis.part or "every part"
             text = f"The motion is best fitted by a {way} {noun} of {part}: {support}."
             return Cause(UNEXPLAINED, evidence=text)
-        cause = Cause(
-            kind, joint=hypothesis.part, evidence=f"The fit lies {support}.", sliding=self._slides(hypothesis)
-        )
+        evidence = f"The fit lies {support}."
+        if not fault.is_fault:
+            evidence = f"Without it, far more of the forces are unexplained than for {self.reference_name}."
+        cause = Cause(kind, joint=hypothesis.part, evidence=evidence, sliding=self._slides(hypothesis))
         return cause.sized(size, low, high)
 
     def _unexplained(self, worst: JointResidual) -> Cause:

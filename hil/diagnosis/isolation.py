@@ -48,7 +48,7 @@ class FaultIsolation:
         self.null_model = null_model
         equations = Equations(parameters, trajectory)
         healthy = HypothesisTests(fit_equations(equations, null_model.prior()), null_model)
-        selected = _select(equations, healthy)
+        selected = _select(equations, healthy) or _select_by_residual(equations, healthy)
         tests = selected[-1].tests if selected else healthy
         self.initial_estimates = tests.test([])
         self.estimates, self.faults = _conclude(selected) if selected else (self.initial_estimates, [])
@@ -97,6 +97,27 @@ def _select(equations: Equations, tests: HypothesisTests) -> list[_Explanation]:
     return selected
 
 
+def _select_by_residual(equations: Equations, healthy: HypothesisTests) -> list[_Explanation]:
+    """Where a residual stands out and no size does, return the likeliest fault that removes it, if any does.
+
+    The residual has already shown that something is wrong. So the fault's interval need only exclude 0.
+    """
+    before = healthy.test_residuals([])
+    if not any(joint.is_fault for joint in before):
+        return []
+    estimates = healthy.test([])
+    rows = [row for row, estimate in enumerate(estimates) if estimate.is_catalogued]
+    refits = [_refit(equations, healthy, [row]) for row in _likeliest_rows(estimates, rows)]
+    if not refits:
+        return []
+    best = _likeliest(refits)
+    fault = best.last
+    after = best.tests.test_residuals([])
+    is_removed = all(new.residual < old.threshold for old, new in zip(before, after, strict=True))
+    is_shown = fault.log_odds > 0 and abs(fault.size) > fault.half_width
+    return [best] if is_removed and is_shown and fault.is_catalogued and not fault.is_harmless else []
+
+
 def _conclude(selected: list[_Explanation]) -> tuple[list[HypothesisTest], list[HypothesisTest]]:
     """Return the final estimate of every hypothesis, and those of the faults."""
     freed, tests = selected[-1].freed, selected[-1].tests
@@ -112,6 +133,10 @@ def _conclude(selected: list[_Explanation]) -> tuple[list[HypothesisTest], list[
 def _suspects(estimates: list[HypothesisTest], freed: list[int]) -> list[int]:
     """Return the rows of the likeliest few hypotheses that are worth a fit of their own."""
     rows = [row for row, estimate in enumerate(estimates) if estimate.is_suspect and row not in freed]
+    return _likeliest_rows(estimates, rows)
+
+
+def _likeliest_rows(estimates: list[HypothesisTest], rows: list[int]) -> list[int]:
     return sorted(rows, key=lambda row: -estimates[row].log_odds)[:_SUSPECTS]
 
 

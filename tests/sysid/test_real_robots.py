@@ -66,6 +66,21 @@ def test_the_xl330s_real_change_of_gain_is_named(public_data, tmp_path):
     assert (cause.kind, cause.size) == ("motor_gain", pytest.approx(0.5, rel=0.25))
 
 
+def test_a_fault_that_removes_a_large_residual_is_named_though_two_logs_say_little_of_its_size(
+    public_data, tmp_path
+):
+    files = sorted(public_data.glob("bam-xl330-pendulum/kp400_*.npz"))
+    for file in files[:2]:
+        columns = dict(np.load(file))
+        shifted = {name: columns[name] + 0.2 for name in ("position", "goal_position")}
+        np.savez(tmp_path / file.name, **columns | shifted)
+    approved = imported("xl330", files[2:], tmp_path / "approved")
+    new = imported("xl330", tmp_path.glob("*.npz"), tmp_path / "new")
+    (cause,) = judge(EXAMPLES / "xl330/robot.toml", new, baseline=approved).causes
+    assert (cause.kind, cause.size) == ("encoder_offset", pytest.approx(0.2, rel=0.25))
+    assert cause.evidence.startswith("Without it")
+
+
 def test_the_so101s_example_reads_its_logs(public_data, tmp_path):
     (path,) = imported("so101", [public_data / "sage-so101/hold_under_gravity.npz"], tmp_path)
     (episode,) = read_recording(path).episodes
