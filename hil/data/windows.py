@@ -6,16 +6,18 @@ over a long one, an unstable robot diverges from any model, however good.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
 
 from deploy.recording.reader import Readings, RecordedEpisode
 from firmware_bridge.robot.spec import RobotSpec
 from hil.stats import Values
-from sim_train.sim.actuator import has_inner_target
+from sim_train.sim.actuator import cadence_of, has_inner_target
 
 Item = TypeVar("Item")
 _SETTLING_TICKS = 3  # before a replay, so that the motors' lag forgets its initial value
@@ -60,6 +62,11 @@ class Windows:
         """The number of ticks that are replayed in each window."""
         return self.command.shape[1] - self.lead
 
+    @cached_property
+    def position_splines(self) -> list[CubicSpline]:
+        """The joints' positions in each window, as a function of its time."""
+        return list(map(CubicSpline, self.time, self.sensors["joint_pos"]))
+
     def select(self, rows: Sequence[int]) -> "Windows":
         """Select the windows with these indices, in this order. An index may repeat."""
         rows = list(rows)
@@ -83,13 +90,11 @@ def command_memory(robot: RobotSpec) -> float:
     return _SERVO_MEMORY if has_inner_target(robot) else 0.0
 
 
-def repeated_commands(command: Values) -> Values:
-    """Mark with 1 each command of (..., ticks, motors) that equals the one before. The first is marked too.
-
-    A servo ignores its acceleration limit when its target is repeated: see `actuator.inner_target`.
-    """
-    changes = np.diff(command, axis=-2, prepend=command[..., :1, :])
-    return (changes == 0).astype(float)
+def cadences_of(command: Values) -> Values:
+    """Give each command of (..., ticks, motors) its `actuator.cadence_of`. The first counts as repeated."""
+    is_repeated = np.diff(command, axis=-2, prepend=command[..., :1, :]) == 0
+    follows_a_repeat = np.roll(is_repeated, 1, axis=-2)  # what wraps round to the first changes nothing
+    return cadence_of(is_repeated, follows_a_repeat).astype(float)
 
 
 def irregular_steps(episode: Readings, robot: RobotSpec) -> NDArray[np.bool_]:

@@ -11,12 +11,11 @@ from deploy.recording.reader import AnyReadings, Readings
 from firmware_bridge.robot.spec import RobotSpec
 from hil.diagnosis.cause import UNEXPLAINED, Cause
 from hil.diagnosis.measurement import SMALLEST_SCALING, Measurement, check_measurements
-from hil.stats import ABOVE_NOISE, Values
+from hil.stats import ABOVE_NOISE, SMALLEST_NOISE, Values
 
 _SPAN = 0.5  # s; over one tick, the orientation's noise would hide its change
 _SHORT_SPAN = 0.1  # s, for a robot that fell at once
 _FEWEST_SPANS = 2
-_SMALLEST_TURN = 1e-4  # rad, for a sensor with no declared noise
 _AGREE = 0.8  # the correlation from which two sensors are taken to read the same rotation
 
 
@@ -52,7 +51,7 @@ def check_imu(
     span = _SPAN if whole_spans >= _FEWEST_SPANS else _SHORT_SPAN
     for orientation, gyro in imu_pairs(robot):
         turned, integrated = _spans(episodes, orientation, gyro, robot, span)
-        noise_limit = ABOVE_NOISE * robot.sensors[orientation].noise + _SMALLEST_TURN
+        noise_limit = ABOVE_NOISE * robot.sensors[orientation].noise + SMALLEST_NOISE
         if len(turned) < _FEWEST_SPANS or turned.std() < noise_limit:
             continue
         agreement = _correlation(turned, integrated)

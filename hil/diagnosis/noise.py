@@ -20,7 +20,7 @@ from hil.diagnosis.cause import UNEXPLAINED, Cause
 from hil.diagnosis.gyro import imu_pairs, turns
 from hil.diagnosis.measurement import SMALLEST_SCALING, Measurement, share_measurement
 from hil.faults.inject import spike_sizes
-from hil.stats import MAD_TO_STD, OUTLIER, Values
+from hil.stats import MAD_TO_STD, OUTLIER, REWEIGHTINGS, Values
 from hil.sysid.inverse_dynamics.joint_forces import MOVED
 from sim_train.world.randomization import QUANTITIES
 
@@ -28,7 +28,6 @@ Flags = NDArray[np.bool_]
 
 _FEWEST_SAMPLES = 80  # that say anything of the noise
 _TAPS = 4  # rates that predict one change
-_TRIMMINGS = 4  # rounds of dropping outliers from that regression
 _MAD_ERROR = 1.4  # a noise level from n samples has a relative standard error of this / sqrt(n)
 _SPAN = 5  # ticks over which a rate is summed, to measure its scale
 _MEDIAN_TAPS = 5  # samples, whose median a spike lies far from
@@ -51,7 +50,7 @@ class _Channel:
     def regress(self) -> tuple[Values, float]:
         """Fit the change to the rates by trimmed least squares. Return the weights and the spread left."""
         kept = np.ones(len(self.change), bool)
-        for _ in range(_TRIMMINGS):
+        for _ in range(REWEIGHTINGS):
             weights = np.linalg.lstsq(self.rates[kept], self.change[kept])[0]
             residual = np.abs(self.change - self.rates @ weights)
             spread = MAD_TO_STD * float(np.median(residual))

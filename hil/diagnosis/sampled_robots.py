@@ -18,7 +18,8 @@ from hil.stats import Values
 from hil.sysid.core.base_orientation import can_be_fitted
 from hil.sysid.core.parameters import ParameterSet, longest_delay, randomised_range
 from hil.sysid.inverse_dynamics.equations import Equations
-from hil.sysid.inverse_dynamics.fit import Misfit, fit_equations, trajectory_of
+from hil.sysid.inverse_dynamics.fit import fit_equations, trajectory_of
+from hil.sysid.inverse_dynamics.misfit import Misfit
 from hil.sysid.inverse_dynamics.trajectory import LENGTH_FALLBACKS, PIECE, Trajectory
 from hil.sysid.model_error import NullModel, SampledFit, healthy_ranges, of_sampled_robots
 from hil.sysid.simulation import replay, set_parameters

@@ -16,13 +16,15 @@ from hil.stats import Values
 from hil.sysid.core.parameters import ParameterSet
 from hil.sysid.inverse_dynamics.contact_forces import at_stops
 from hil.sysid.inverse_dynamics.fit import misfit_of, trajectory_of
+from hil.sysid.inverse_dynamics.misfit import Gain
 from sim_train.world.model import Model
 
 _MOST_SWAPS = 100  # that are screened
 _FINALISTS = 2  # mistakes that are then fitted
 _SCREENED = 0.05  # the share of a fit's motion that screening uses
 _VARIANCE_RATIO = 2.0  # of a joint's residual, that tells one fit from another
-_BETTER = np.log(_VARIANCE_RATIO)  # in a fit's cost: as if one joint's unexplained variance had halved
+_BETTER = np.log(_VARIANCE_RATIO)  # as a `Gain`: as if one joint's unexplained variance had halved
+_FAR_BETTER = 2 * _BETTER
 _EARLY_TIMES = np.linspace(0, 2, 20)  # s into an episode, at which two runs' positions are compared
 _GROSS = 0.4  # rad or m from the start pose: more than any placing explains
 
@@ -48,7 +50,7 @@ def by_motion(
         approved_motion: The `early_motion_of` an approved run, if there is one.
     """
     robot = as_read.fit.parameters.model.scene.robot
-    finalists = [_refit(as_read, fault, cost_drop) for fault, cost_drop in _screen(as_read, episodes).items()]
+    finalists = [_refit(as_read, fault, gain) for fault, gain in _screen(as_read, episodes).items()]
     convincing = [candidate for candidate in finalists if _is_convincing(candidate, as_read)]
     if not convincing:
         return None
@@ -61,11 +63,11 @@ def by_motion(
         return float(np.abs(errors).sum())
 
     # A robot and its mirror image move alike, so how its episodes began breaks a tie.
-    best_drop = max(candidate.cost_drop for candidate in convincing)
-    tied = [candidate for candidate in convincing if candidate.cost_drop > best_drop - _BETTER]
+    best_gain = max(candidate.gain.total for candidate in convincing)
+    tied = [candidate for candidate in convincing if candidate.gain.total > best_gain - _BETTER]
     best = min(tied, key=distance_at_start)
     mirrored = [candidate.fault for candidate in tied if candidate is not best]
-    cause = _cause(best.fault, _evidence(as_read, best.undone, mirrored))
+    cause = _cause(best.fault, _evidence(as_read, best, mirrored))
     return Rewiring(cause, best.undone.fit.parameters, _undo(best.fault, episodes, robot), best.undone)
 
 
@@ -75,43 +77,47 @@ class _Candidate:
 
     fault: Fault
     undone: FaultIsolation
-    cost_drop: float  # by how much that fit's cost is lower
-    screening_drop: float  # by how much its cost in `_screen` was under the cost to beat
+    gain: Gain  # of that fit, over the fit as read
+    screening_gain: float  # what `_screen` gave it
 
 
 def _screen(as_read: FaultIsolation, episodes: Sequence[RecordedEpisode]) -> dict[Fault, float]:
     """Try undoing each mistake on a little of the motion, with a healthy robot's values and no fit.
 
     Returns:
-        The best few that lower the cost by more than `_BETTER` / 2, each with its drop beyond that.
-        A fit's cost is the mean deviance of a window.
+        The best few that gain enough to be worth a fit, each with its gain.
     """
     parameters = as_read.fit.parameters
     robot = parameters.model.scene.robot
     healthy = as_read.null_model.unbiased_centre
     sample = trajectory_of(parameters, episodes, _SCREENED) or as_read.fit.trajectory
-    swaps = _likeliest_swaps(as_read) if as_read.excess > 1 else []
     as_wired = misfit_of(parameters, sample, healthy)
-    drops = {}
-    for fault in _mistakes(robot, swaps):
+    # Swapping two like motors also swaps their healthy differences, which by chance can fit far better.
+    least_gains = {
+        "joint_sign": _BETTER / 2,
+        "joint_swap": _BETTER / 2 if as_read.excess > 1 else 2 * _FAR_BETTER,
+    }
+    gains = {}
+    for fault in _mistakes(robot, _likeliest_swaps(as_read)):
         encoders, motors = channel_maps(robot, [fault])
-        if _could_start(parameters.model, episodes, encoders):
-            undone = sample.rewired(encoders.T, motors.T)
-            misfit = misfit_of(_with_gains_swapped(parameters, fault), undone, healthy)
-            drops[fault] = misfit.gain_over(as_wired) - _BETTER / 2
-    best = sorted(drops, key=drops.__getitem__, reverse=True)[:_FINALISTS]
-    return {fault: drops[fault] for fault in best if drops[fault] > 0}
+        if not _could_start(parameters.model, episodes, encoders):
+            continue
+        undone = sample.rewired(encoders.T, motors.T)
+        gain = misfit_of(_with_gains_swapped(parameters, fault), undone, healthy).gain_over(as_wired).total
+        if gain > least_gains[fault.kind]:
+            gains[fault] = gain
+    best = sorted(gains, key=gains.__getitem__, reverse=True)[:_FINALISTS]
+    return {fault: gains[fault] for fault in best}
 
 
-def _refit(as_read: FaultIsolation, fault: Fault, screening_drop: float) -> _Candidate:
+def _refit(as_read: FaultIsolation, fault: Fault, screening_gain: float) -> _Candidate:
     """Fit the whole motion again with this mistake undone."""
     parameters = as_read.fit.parameters
     null_model = as_read.null_model
     encoders, motors = channel_maps(parameters.model.scene.robot, [fault])
     trajectory = as_read.fit.trajectory.rewired(encoders.T, motors.T)
     undone = FaultIsolation(_with_gains_swapped(parameters, fault), trajectory, null_model)
-    cost_drop = undone.fit.misfit.gain_over(as_read.fit.misfit)
-    return _Candidate(fault, undone, cost_drop, screening_drop)
+    return _Candidate(fault, undone, undone.fit.misfit.gain_over(as_read.fit.misfit), screening_gain)
 
 
 def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
@@ -120,10 +126,13 @@ def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
     One is that undoing it halves the largest fault, and another that the motion then fits far better.
     """
     undone = candidate.undone
-    fits_as_well = candidate.cost_drop > -_BETTER
+    gain = candidate.gain
+    if _levels_a_sole(gain):
+        return True
+    fits_as_well = gain.total > -_BETTER
     explains = as_read.excess > 1 and fits_as_well and undone.excess < as_read.excess / 2
     # A robot that falls, or has a rough model, fits poorly however it is wired, but far better the right way.
-    is_far_better = min(candidate.cost_drop, candidate.screening_drop) > 2 * _BETTER
+    is_far_better = min(gain.total, candidate.screening_gain - _BETTER / 2) > _FAR_BETTER
     # A swap of two like joints can move a fault to where it no longer stands out, though it still shows.
     clears = undone.is_above_suspicion and not as_read.is_healthy
     if explains and (is_far_better or clears):
@@ -131,16 +140,26 @@ def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
     return (explains or is_far_better) and _mends_joints(candidate.fault, as_read, undone)
 
 
-def _evidence(as_read: FaultIsolation, undone: FaultIsolation, mirrored: Sequence[Fault]) -> str:
+def _levels_a_sole(gain: Gain) -> bool:
+    """Return whether a standing foot now rocks half as far, and the forces fit no worse for it."""
+    return min(gain.soles, gain.total) > _FAR_BETTER
+
+
+def _evidence(as_read: FaultIsolation, candidate: _Candidate, mirrored: Sequence[Fault]) -> str:
     """Say how much better the motion fits, and which other mistakes would fit it as well."""
-    before = as_read.fit.misfit.by_joint()
-    after = undone.fit.misfit.by_joint()
-    worst = int(np.argmax(before / after))
-    joint = list(as_read.fit.parameters.model.scene.robot.joints)[worst]
-    evidence = (
-        f"With this undone, the motion fits {'far better' if undone.excess > 1 else 'with no fault'}. "
-        f"What is unexplained of the forces on {joint} goes from {before[worst]:.0%} to {after[worst]:.0%}."
-    )
+    undone = candidate.undone
+    evidence = f"With this undone, the motion fits {'far better' if undone.excess > 1 else 'with no fault'}. "
+    if _levels_a_sole(candidate.gain):
+        evidence += f"A foot that stands then rocks {np.exp(-candidate.gain.soles / 2):.0%} as far."
+    else:
+        before = as_read.fit.misfit.by_joint()
+        after = undone.fit.misfit.by_joint()
+        worst = int(np.argmax(before / after))
+        joint = list(as_read.fit.parameters.model.scene.robot.joints)[worst]
+        evidence += (
+            f"What is unexplained of the forces on {joint} goes from {before[worst]:.0%} "
+            f"to {after[worst]:.0%}."
+        )
     if mirrored:
         others = " or ".join(map(str, mirrored))
         evidence += f" The motion fits {others} as well, and only its start speaks against that."

@@ -9,7 +9,7 @@ import numpy as np
 from firmware_bridge.formats.schema import parse
 from firmware_bridge.formats.toml_writer import rounded
 from firmware_bridge.robot.spec import RobotSpec
-from hil.identify.summary import Summary
+from hil.identify.summary import DETERMINED, Summary
 from hil.stats import Z_90, Values
 from hil.sysid.core.parameters import COM_SHIFTS, ParameterSet, is_factor
 from sim_train.robots.load import RobotModel
@@ -24,7 +24,6 @@ _KEY_OF_FACTOR = {
 _KEY_OF_LIMIT = {"rate_limit": "rate_limit", "acceleration_limit": "acceleration_limit"}  # not randomised
 _RANDOMISED_BY_FACTOR = (*_KEY_OF_FACTOR, "mass", "friction", "damping")
 _WIDEST_FACTOR = 0.5  # the fit's own error may widen a factor's range to at most 1 plus or minus this
-_IDENTIFIED = 0.5  # of the prior's standard deviation: a less certain parameter does not widen its range
 
 
 def fitted_robot(robot: RobotModel, parameters: ParameterSet, summary: Summary) -> RobotModel:
@@ -52,7 +51,7 @@ def _centre_ranges(ranges: dict[str, Any], parameters: ParameterSet, summary: Su
     # Each parameter's error is taken with all the others known. Errors that trade off cancel in the fit,
     # but they would not in training, which samples each parameter independently.
     errors = Z_90 * summary.prior_std * summary.conditional_ratio
-    identified = summary.conditional_ratio < _IDENTIFIED
+    identified = summary.conditional_ratio < DETERMINED  # a less certain one does not widen its range
     for kind in (*_RANDOMISED_BY_FACTOR, "delay", "motor_lag"):
         low, high = ranges[kind]
         indices = [index for index in parameters.indices.get(kind, ()) if identified[index]]

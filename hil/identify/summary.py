@@ -17,7 +17,7 @@ from sim_train.world.randomization import QUANTITIES
 
 # A parameter is determined if the fit shrinks its prior's standard deviation to under this share, and its
 # interval reaches less than this share of the value itself either way.
-_DETERMINED = 0.5
+DETERMINED = 0.5
 _NEGLIGIBLE = 0.25  # of the prior's standard deviation: an interval this narrow will do for a value near 0
 _LEAST_STD = 0.25  # of a parameter's tolerance: the fit's own discretisation allows no less
 _CONFOUNDED = 0.5  # the correlation above which two parameters cannot be told apart
@@ -174,7 +174,7 @@ class Summary:
         half_width = Z_90 * (self.std[index] if is_estimated else parameters.prior_std[index])
         # Encoder noise passes for an acceleration that took no force, so slow motion fits an armature near
         # zero with false confidence. Such a value gets the prior's interval.
-        near_zero = min(half_width, _DETERMINED * parameters.nominal[index])
+        near_zero = min(half_width, DETERMINED * parameters.nominal[index])
         if parameters.entries[index].kind == "armature" and self.values[index] < near_zero:
             return Z_90 * self.prior_std[index]
         return half_width
@@ -184,8 +184,8 @@ class Summary:
         if why_fixed:
             return why_fixed == TIMED
         size = 1.0 if is_factor(self._parameters.entries[index].kind) else abs(self.values[index])
-        is_narrow = self._half_width(index) < max(_DETERMINED * size, _NEGLIGIBLE * self.prior_std[index])
-        return bool(self._marginal_ratio[index] < _DETERMINED and is_narrow)
+        is_narrow = self._half_width(index) < max(DETERMINED * size, _NEGLIGIBLE * self.prior_std[index])
+        return bool(self._marginal_ratio[index] < DETERMINED and is_narrow)
 
     def _describe(self, index: int, is_confounded: bool) -> FittedParameter:
         parameters = self._parameters
@@ -211,8 +211,8 @@ class Summary:
 
     def _confounded_groups(self) -> list[list[int]]:
         """Groups of parameters in which some would be determined, if only the others were known."""
-        excited = self.conditional_ratio < _DETERMINED
-        confounded = excited & (self._marginal_ratio >= _DETERMINED)
+        excited = self.conditional_ratio < DETERMINED
+        confounded = excited & (self._marginal_ratio >= DETERMINED)
         correlation = self._covariance / np.outer(self._marginal_ratio, self._marginal_ratio)
         linked = (np.abs(correlation) > _CONFOUNDED) & np.outer(confounded, excited)
         count, labels = connected_components(linked, directed=False)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.state import Floats
-from sim_train.sim.actuator import drive_torque, inner_target, motors_of
+from sim_train.sim.actuator import cadence_of, drive_torque, inner_target, motors_of
 from sim_train.sim.plant import Plant
 
 _TARGET_ROUNDING = 1e-6  # rad. The firmware works out a target afresh at each step, in single precision
@@ -38,6 +38,7 @@ class Drives:
         self._last_target: NDArray[np.floating] = np.zeros(len(actuators))
         self._steps_unchanged = np.zeros(len(actuators))
         self._is_repeated = np.zeros(len(actuators), bool)
+        self._follows_a_repeat = np.zeros(len(actuators), bool)
         self._has_new_command = False
 
     def reset(self) -> None:
@@ -100,9 +101,11 @@ class Drives:
         if repeated is None:
             has_stood = self._steps_unchanged >= self._substeps
             repeated = has_stood & (self._is_repeated | self._has_new_command)
+        self._follows_a_repeat = np.where(is_unchanged, self._follows_a_repeat, self._is_repeated)
         self._is_repeated = repeated
         self._has_new_command = False
+        cadence = cadence_of(repeated, self._follows_a_repeat)
         self._inner_target, self._inner_speed = inner_target(
-            self._motors, previous, speed, self._last_target, repeated, self._timestep
+            self._motors, previous, speed, self._last_target, cadence, self._timestep
         )
         return self._inner_target

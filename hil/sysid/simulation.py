@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 import torch
-from scipy.interpolate import CubicSpline
+from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor
 
-from hil.data.windows import Windows, command_memory, interpolate, mean_commands, repeated_commands
+from hil.data.windows import Windows, cadences_of, command_memory, interpolate, mean_commands
 from hil.stats import Values
 from hil.sysid.core.base_orientation import BaseImu, base_imu
 from hil.sysid.core.parameters import ParameterSet
@@ -113,9 +113,9 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     lead = math.ceil((-windows.time[:, 0].min() - command_memory(model.scene.robot)) / timestep)
     position, velocity = _motion_before_start(windows, np.arange(-lead, 1) * timestep)
     position, velocity = position.repeat(robots, 0), velocity.repeat(robots, 0)
-    windows = windows.select(np.arange(len(windows)).repeat(robots).tolist())
-    times = windows.time / timestep  # from here on, in physics steps
-    commands = _targets(plant, times, windows.command, delay / timestep, lead)
+    window_of_robot = np.arange(len(windows)).repeat(robots)
+    commands = _targets(plant, windows, window_of_robot, delay, lead)
+    windows = windows.select(window_of_robot.tolist())
 
     offset = plant.parameters["encoder_offset"].numpy()
     start = {name: windows.start(name) for name in windows.sensors}
@@ -136,7 +136,7 @@ def replay(plant: Plant, windows: Windows, delay: Values) -> dict[str, Values]:
     readings = {}
     for name in model.scene.robot.sensor_widths:
         series = torch.stack([row[name] for row in rows], dim=1).double().numpy()
-        readings[name] = interpolate(steps, series, times[:, windows.lead :])
+        readings[name] = interpolate(steps, series, windows.time[:, windows.lead :] / timestep)
     return readings
 
 
@@ -162,8 +162,7 @@ def replay_positions(parameters: ParameterSet, robots: Values, windows: Windows)
 
 def _motion_before_start(windows: Windows, times: Values) -> tuple[Values, Values]:
     """Return the joints' positions and velocities at these times up to 0, (windows, times, joints)."""
-    recorded = zip(windows.time, windows.sensors["joint_pos"], strict=True)
-    splines = [CubicSpline(time, positions) for time, positions in recorded]
+    splines = windows.position_splines
     position = np.array([spline(times.clip(min=spline.x[0])) for spline in splines])
     velocity = np.array([spline(times.clip(min=spline.x[0]), 1) for spline in splines])
     if not windows.derived_velocity:
@@ -180,15 +179,24 @@ def _settle_motor_lag(plant: Plant, commands: Tensor, position: Values, velocity
         plant.torque.lerp_(actuator.motor_torque(plant.motors, asked, speed), plant.lag_share)
 
 
-def _targets(plant: Plant, times: Values, command: Values, delay: Values, lead: int) -> Tensor:
-    """Return what the PD loops follow at each physics step, from `lead` before 0. Times are in steps."""
+def _targets(
+    plant: Plant, windows: Windows, window_of_robot: NDArray[np.intp], delay: Values, lead: int
+) -> Tensor:
+    """Return what each robot's PD loops follow at each physics step, from `lead` steps before 0."""
+    # Most robots that replay a window have the same delay, so each such pair is resampled only once.
+    pairs = np.c_[window_of_robot, delay]
+    _, firsts, pair_of_robot = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+    windows = windows.select(window_of_robot[firsts].tolist())
+    times = windows.time / plant.timestep  # from here on, in physics steps
     history = history_steps(plant.scene.robot, plant.timestep)
-    edges = np.arange(-lead - history, math.ceil(times[:, -1].max()) + 1) - delay[:, None]
-    commands = _by_step(mean_commands(times, command, edges))
+    edges = np.arange(-lead - history, math.ceil(times[:, -1].max()) + 1)
+    edges = edges - delay[firsts, None] / plant.timestep
+
+    commands = _by_step(mean_commands(times, windows.command, edges))[:, pair_of_robot]
     if not history:
         return commands
-    repeated = _by_step(mean_commands(times, repeated_commands(command), edges)).round()
-    return torch.stack(targets_after_history(plant.motors, commands, repeated, plant.timestep, history))
+    cadences = _by_step(mean_commands(times, cadences_of(windows.command), edges)).round()[:, pair_of_robot]
+    return torch.stack(targets_after_history(plant.motors, commands, cadences, plant.timestep, history))
 
 
 def state_from_readings(model: Model, sensors: Mapping[str, Values]) -> tuple[Values, Values]:

@@ -34,7 +34,7 @@ from sim_train.sim.starts import ScriptedStarts
 from sim_train.world.model import Model
 from sim_train.world.randomization import QUANTITIES
 
-_REVISION = 14  # of what is cached: raise it with any change to the fit or to this measurement
+_REVISION = 15  # of what is cached: raise it with any change to the fit or to this measurement
 _VECTORS = ("centre", "half_width", "smallest", "bias", "residual_allowed")
 
 

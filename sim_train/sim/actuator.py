@@ -13,6 +13,8 @@ from firmware_bridge.robot.spec import RobotSpec
 
 Array = Any  # a torch tensor or a numpy array
 _UNLIMITED = 1e12  # stands for no limit; it is finite because infinity times zero is NaN
+# A command's cadence: how it stands to those before it, which decides how a servo approaches it.
+STREAMED, AFTER_HOLD, REPEATED = range(3)
 
 
 @dataclass(frozen=True)
@@ -89,37 +91,45 @@ def has_inner_target(robot: RobotSpec) -> bool:
     return any(motor.rate_limit or motor.acceleration_limit for motor in robot.actuators.values())
 
 
+def cadence_of(is_repeated: Array, follows_a_repeat: Array) -> Array:
+    """Tell each command's cadence, from whether it equals the one before it, and whether that one did."""
+    return (REPEATED * is_repeated + AFTER_HOLD * follows_a_repeat).clip(max=REPEATED)
+
+
 def inner_target(
-    motors: Motors, target: Array, speed: Array, command: Array, repeated: Array, timestep: float
+    motors: Motors, target: Array, speed: Array, command: Array, cadence: Array, timestep: float
 ) -> tuple[Array, Array]:
     """Advance by one step the target that a servo's own loop follows. It brakes in time to arrive.
+
+    Real STS3215s ramp along a sine, but leap at a step that is sent at every tick. So the acceleration limit
+    holds only for a stream of changing commands. A command that ends a hold starts at full speed, and one
+    that is repeated does not brake either.
 
     Args:
         motors: Gives the limits.
         target: The inner target now, in rad.
         speed: Its speed now, in rad/s.
         command: Where it is heading, in rad.
-        repeated: True where the command equals the one before it. Real STS3215s then drop their acceleration
-            limit: they ramp along a sine, and leap at a step that is sent at every tick.
+        cadence: That command's, from `cadence_of`.
         timestep: The step, in s.
 
     Returns:
         The next target and speed.
     """
     error = command - target
-    acceleration = motors.acceleration_limit + repeated * _UNLIMITED
-    fastest = ((2 * acceleration * abs(error)) ** 0.5).clip(max=motors.rate_limit)
-    change = acceleration * timestep
+    braking = motors.acceleration_limit + (cadence == REPEATED) * _UNLIMITED
+    fastest = ((2 * braking * abs(error)) ** 0.5).clip(max=motors.rate_limit)
+    change = (motors.acceleration_limit + (cadence != STREAMED) * _UNLIMITED) * timestep
     speed = (error / timestep).clip(-fastest, fastest).clip(speed - change, speed + change)
     return target + speed * timestep, speed
 
 
-def inner_targets(motors: Motors, commands: Array, repeated: Array, timestep: float) -> Iterator[Array]:
+def inner_targets(motors: Motors, commands: Array, cadences: Array, timestep: float) -> Iterator[Array]:
     """Yield a servo's inner target at each step, from rest at the first command. Time is the first axis."""
     target = commands[0]
     speed = 0 * target
-    for command, is_repeated in zip(commands, repeated, strict=True):
-        target, speed = inner_target(motors, target, speed, command, is_repeated, timestep)
+    for command, cadence in zip(commands, cadences, strict=True):
+        target, speed = inner_target(motors, target, speed, command, cadence, timestep)
         yield target
 
 

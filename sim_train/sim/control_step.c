@@ -55,12 +55,15 @@ static void send_command(const arguments *batch, int64_t robot) {
     }
 }
 
-/* actuator.inner_target() */
-static float inner_target(const arguments *batch, int64_t at, float command, int repeated, float timestep) {
-    const float away = command - batch->target[at];
-    const float acceleration = batch->law.acceleration_limit[at] + (repeated ? UNLIMITED : 0.0f);
-    const float fastest = clip(sqrtf(2 * acceleration * fabsf(away)), 0, batch->law.rate_limit[at]);
-    const float change = acceleration * timestep;
+/* actuator.inner_target(). `arrived` points at the command in `sent`, so the earlier ones lie behind it. */
+static float inner_target(const arguments *batch, int64_t at, const float *arrived, float timestep) {
+    const int64_t row = batch->robots * batch->motors;
+    const int is_repeated = arrived[0] == arrived[row];
+    const int is_streamed = !is_repeated && arrived[row] != arrived[2 * row];
+    const float away = arrived[0] - batch->target[at];
+    const float braking = batch->law.acceleration_limit[at] + (is_repeated ? UNLIMITED : 0.0f);
+    const float fastest = clip(sqrtf(2 * braking * fabsf(away)), 0, batch->law.rate_limit[at]);
+    const float change = (batch->law.acceleration_limit[at] + (is_streamed ? 0.0f : UNLIMITED)) * timestep;
     const float wanted = clip(away / timestep, -fastest, fastest);
     const float before = batch->target_speed[at];
     batch->target_speed[at] = clip(wanted, before - change, before + change);
@@ -98,7 +101,7 @@ static void apply_motors(const arguments *batch, const mjModel *m, mjData *d, in
         const float velocity = (float)d->qvel[dof];
         float target = arrived[at];
         if (batch->has_inner_target) {
-            target = inner_target(batch, at, target, target == arrived[row + at], (float)m->opt.timestep);
+            target = inner_target(batch, at, arrived + at, (float)m->opt.timestep);
         }
         const float asked = drive_torque(&batch->law, at, target, position, velocity) * ramp + batch->load[at];
         const float torque = motor_torque(&batch->law, at, asked, velocity);

@@ -8,7 +8,7 @@ from torch import Tensor
 from firmware_bridge.errors import InputError
 from sim_train.physics.mujoco_batch import MujocoBatch
 from sim_train.physics.mujoco_library import Ids
-from sim_train.sim.actuator import drive_torque, has_inner_target, inner_target
+from sim_train.sim.actuator import cadence_of, drive_torque, has_inner_target, inner_target
 from sim_train.sim.compiled_step import CompiledStep, control_step
 from sim_train.sim.plant import Plant
 
@@ -33,7 +33,8 @@ class Drive:
         longest_delay = robot.uncertainty.delay[1]
         if plant.on_host:  # a fault may have taken it past the range
             longest_delay = max(longest_delay, round(float(plant.parameters["delay"].max()), 6))
-        depth = math.ceil(longest_delay * robot.rate) + 1 + self._has_inner_target
+        self._remembered = 2 if self._has_inner_target else 0  # earlier commands, which give one its cadence
+        depth = math.ceil(longest_delay * robot.rate) + 1 + self._remembered
         self._sent = torch.zeros(depth, plant.count, len(motors))  # newest first
         # For each physics step of a period, the row of `_sent` that has reached each robot by then.
         self._age = torch.zeros(self._substeps, plant.count, dtype=torch.long)
@@ -56,7 +57,7 @@ class Drive:
         delay_steps = torch.round(parameters["delay"].T / plant.timestep).long()
         sent_at_step = torch.arange(self._substeps)[:, None] - delay_steps
         age = -(sent_at_step // self._substeps)
-        oldest = len(self._sent) - 1 - self._has_inner_target
+        oldest = len(self._sent) - 1 - self._remembered
         if self._compiled and (age.min() < 0 or age.max() > oldest):  # the C would read outside `_sent`
             raise InputError("A robot's delay is out of range. Set it before making the environment.")
         self._age.copy_(age)
@@ -76,8 +77,9 @@ class Drive:
         self._sent.copy_(torch.cat([command[None], self._sent[:-1]]))
         arrived = self._sent[self._age, self._rows]
         if self._has_inner_target:
-            repeated = arrived == self._sent[self._age + 1, self._rows]
-            arrived = torch.stack([self.follow(*step) for step in zip(arrived, repeated, strict=True)])
+            previous = self._sent[self._age + 1, self._rows]
+            cadence = cadence_of(arrived == previous, previous == self._sent[self._age + 2, self._rows])
+            arrived = torch.stack([self.follow(*step) for step in zip(arrived, cadence, strict=True)])
         for substep, target in enumerate(arrived):
             plant.step(self.torque(target) * ramp[substep], sense=substep == self._substeps - 1)
 
@@ -93,11 +95,11 @@ class Drive:
             velocity = plant.driven(plant.velocity)
         return drive_torque(plant.motors, target, position, velocity)
 
-    def follow(self, command: Tensor, repeated: Tensor) -> Tensor:
+    def follow(self, command: Tensor, cadence: Tensor) -> Tensor:
         """Move the servos' inner targets one physics step towards `command`, and return them."""
         plant = self._plant
         target, speed = inner_target(
-            plant.motors, self._target, self._target_speed, command, repeated, plant.timestep
+            plant.motors, self._target, self._target_speed, command, cadence, plant.timestep
         )
         self._target.copy_(target)
         self._target_speed.copy_(speed)

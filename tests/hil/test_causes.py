@@ -20,6 +20,7 @@ from hil.diagnosis.noise import check_noise
 from hil.faults.catalogue import parse_fault
 from hil.faults.inject import FaultyEnv
 from hil.rig.station import Station
+from hil.sysid.inverse_dynamics.misfit import Gain
 from sim_train.agent.agent import Agent
 from sim_train.agent.simulated_policy import SimulatedPolicy
 from sim_train.agent.task_file import load_task
@@ -192,14 +193,14 @@ def test_swapped_joints_with_different_gains_are_named(tmp_path, steps):
 
 
 @pytest.mark.parametrize(
-    ("cost_drop", "excess", "is_mistake"),
+    ("gain", "excess", "is_mistake"),
     [(4, 1.3, True), (4, 5, False), (0, 1.3, False), (0, 0.9, True), (-4, 0.9, False)],
 )
-def test_a_wiring_mistake_needs_two_signs_that_agree(monkeypatch, cost_drop, excess, is_mistake):
+def test_a_wiring_mistake_needs_two_signs_that_agree(monkeypatch, gain, excess, is_mistake):
     monkeypatch.setattr(wiring_faults, "_mends_joints", lambda *_: False)  # as with a servo's rough model
     as_read = SimpleNamespace(excess=6, is_healthy=False)
     undone = SimpleNamespace(excess=excess, is_above_suspicion=excess < 1)
-    candidate = wiring_faults._Candidate(parse_fault("joint_swap=a,b"), undone, cost_drop, cost_drop)
+    candidate = wiring_faults._Candidate(parse_fault("joint_swap=a,b"), undone, Gain(gain, soles=0), gain)
     assert wiring_faults._is_convincing(candidate, as_read) == is_mistake
 
 

@@ -8,6 +8,7 @@ from toy_bundle import toy_bundle
 
 from deploy.recording.reader import read_recording
 from firmware_bridge.errors import InputError
+from hil.data.windows import cadences_of
 from hil.faults.catalogue import parse_fault
 from hil.rig.station import Station
 from sim_train.agent.task_file import load_task
@@ -65,7 +66,7 @@ def test_an_xl330_gives_the_torque_of_its_voltage(error, speed):
 def test_a_servos_target_keeps_within_its_limits_and_arrives():
     motors, (target, speed), speeds = motors_of(scene_of("so101")), np.zeros((2, 6)), []
     for _ in range(100):
-        target, speed = actuator.inner_target(motors, target, speed, np.ones(6), False, 0.005)
+        target, speed = actuator.inner_target(motors, target, speed, np.ones(6), actuator.STREAMED, 0.005)
         speeds.append(speed[0])
     assert max(speeds) == pytest.approx(5.29) and np.abs(np.diff(speeds)).max() / 0.005 < 39.0
     assert target == pytest.approx(1, abs=1e-3)
@@ -112,12 +113,25 @@ def test_a_bad_servo_is_explained(tmp_path, old, new, message):
         load_robot(tmp_path / "robot.toml")
 
 
-def test_a_command_that_is_sent_twice_is_approached_at_the_rate_limit_alone():
-    steps, commands = np.arange(12), np.r_[np.zeros((1, 6)), np.ones((11, 6))]
-    targets = np.array(list(actuator.inner_targets(motors_of(scene_of("so101")), commands, steps > 4, 0.005)))
-    speeds = np.diff(targets[:, 0]) / 0.005
-    assert speeds[:4] == pytest.approx(38.96 * 0.005 * np.arange(1, 5), rel=1e-3)
-    assert speeds[4:] == pytest.approx(5.29)
+def inner_speeds(sent):
+    """At each of the four physics steps for which each command is in force."""
+    commands = np.outer(sent, np.ones(6))
+    by_step = (values.repeat(4, axis=0) for values in (commands, cadences_of(commands)))
+    targets = np.array(list(actuator.inner_targets(motors_of(scene_of("so101")), *by_step, 0.005)))
+    return np.diff(targets[:, 0], prepend=sent[0]).reshape(-1, 4) / 0.005
+
+
+def test_a_streamed_command_is_ramped_to_until_it_is_sent_twice():
+    *_, streamed, repeated = inner_speeds([0, 1e-9, 1, 1])
+    assert streamed == pytest.approx(38.96 * 0.005 * np.arange(1, 5), rel=1e-3)
+    assert repeated == pytest.approx(5.29)
+
+
+def test_a_step_that_ends_a_hold_starts_at_once_and_leaves_room_to_brake():
+    assert inner_speeds([0, 0, 1])[-1] == pytest.approx(5.29)
+    speeds = inner_speeds([0, 0, *(0.12 + 1e-6 * np.arange(10))])
+    assert speeds[2, 0] == pytest.approx((2 * 38.96 * 0.12) ** 0.5, rel=1e-3)
+    assert np.cumsum(speeds * 0.005).max() < 0.14
 
 
 def test_an_arm_of_hobby_servos_trains_with_a_longer_memory(tmp_path):

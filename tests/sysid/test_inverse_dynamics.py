@@ -18,8 +18,9 @@ from hil.rig.station import Station
 from hil.sysid.inverse_dynamics.contact_forces import at_stops
 from hil.sysid.inverse_dynamics.equations import Equations
 from hil.sysid.inverse_dynamics.excitation import poorly_excited
-from hil.sysid.inverse_dynamics.fit import Noise, misfit_of, trajectory_of
+from hil.sysid.inverse_dynamics.fit import misfit_of, trajectory_of
 from hil.sysid.inverse_dynamics.joint_forces import position_noise
+from hil.sysid.inverse_dynamics.noise import Noise
 from sim_train.agent.agent import Agent
 from sim_train.agent.task_file import load_task
 from sim_train.robots.load import load_robot
@@ -63,7 +64,7 @@ def test_the_simulators_own_motion_leaves_little_unexplained_and_a_weak_motor_mu
     weak = parameters.nominal.copy()
     weak[parameters.indices["motor_strength"]] = np.log(0.5)
     right, wrong = (misfit_of(parameters, trajectory, each) for each in (parameters.nominal, weak))
-    assert right.gain_over(wrong) > 1
+    assert right.gain_over(wrong).total > 1
     if not parameters.model.floating:  # on its four feet, no joint's force is seen by itself
         assert right.by_joint().max() < 0.25 < wrong.by_joint().min()
 
@@ -77,7 +78,7 @@ def test_feet_that_bear_the_robot_touch_the_ground_though_they_are_above_the_low
     pitched = (attitude * Rotation.from_rotvec([0, pitch, 0])).as_quat(scalar_first=True)
     tilted = replace(trajectory, attitude=pitched.reshape(trajectory.attitude.shape))
     level, biased = (misfit_of(parameters, each, parameters.nominal) for each in (trajectory, tilted))
-    assert level.gain_over(biased) < 5
+    assert level.gain_over(biased).total < 5
 
 
 @pytest.mark.parametrize("motion", ["so101"], indirect=True)
@@ -87,7 +88,7 @@ def test_a_joint_that_is_put_past_its_stop_makes_the_fit_no_better(motion):
     past_its_stop = trajectory.rewired(reverses_the_gripper, reverses_the_gripper)
     assert at_stops(parameters.model, past_its_stop)[:, -1].min() == pytest.approx(1)
     right, wrong = (misfit_of(parameters, each, parameters.nominal) for each in (trajectory, past_its_stop))
-    assert wrong.gain_over(right) < 0.1
+    assert wrong.gain_over(right).total < 0.1
 
 
 def test_the_jacobian_is_the_residuals(motion):

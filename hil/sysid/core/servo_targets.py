@@ -13,18 +13,18 @@ def history_steps(robot: RobotSpec, timestep: float) -> int:
 
 
 def targets_after_history(
-    motors: actuator.Motors, commands: Any, repeated: Any, timestep: float, history: int
+    motors: actuator.Motors, commands: Any, cadences: Any, timestep: float, history: int
 ) -> list[Any]:
     """Pass commands through the servos' rate and acceleration limits, and drop the first `history` steps.
 
     Args:
         motors: The servos, in the same array library as the commands.
         commands: An array or a tensor, (history + steps, ..., motors).
-        repeated: Likewise, 1 where a command equals the one before it.
+        cadences: Likewise, from `actuator.cadence_of`.
         timestep: Of the physics, in s.
         history: The steps that only bring the servos to the state that they were in at the start.
 
     Returns:
         The targets at each of the remaining steps.
     """
-    return list(actuator.inner_targets(motors, commands, repeated, timestep))[history:]
+    return list(actuator.inner_targets(motors, commands, cadences, timestep))[history:]

@@ -15,6 +15,6 @@ Read it in this order:
 1. `trajectory`: the recording, resampled on the simulator's steps and cut into windows.
 2. `rigid_body`, `joint_forces` and `contact_forces`: the terms above. `wrenches` serves the first.
 3. `equations`: their sum, and its Jacobian.
-4. `fit`: the noise model, and the fit itself.
+4. `noise` and `fit`: the weights, and the fit itself. `misfit` sums up what a fit leaves.
 5. `excitation`: which motors a motion says nothing of.
 """

@@ -10,6 +10,7 @@ from itertools import product
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
+from scipy import constants
 from scipy.spatial.transform import Rotation
 
 from hil.stats import MAD_TO_STD, OUTLIER, Values
@@ -43,7 +44,7 @@ class Contacts:
         self._rigid = rigid
         self._unbalanced = unbalanced
         mj = rigid.mj
-        gravity = float(np.linalg.norm(mj.opt.gravity)) or 9.81
+        gravity = float(np.linalg.norm(mj.opt.gravity)) or constants.g
         self._weight = gravity * float(mj.body_mass[mj.body_weldid > 0].sum())
         self._size = _size(rigid)
         self._touching: list[tuple[int, Values, Values]] = []  # each body, with where and how long it touches
@@ -76,6 +77,15 @@ class Contacts:
         # Of two joints, the one nearer the root turns all that the other moves.
         hessian = np.triu(hessian) + np.triu(hessian, 1).mT
         return hessian[..., rigid.model.dof_index]
+
+    def standing_feet(self) -> dict[int, Values]:
+        """Return, by body, the vertical in each foot's own frame: (windows, 3), and NaN unless it stands."""
+        verticals = self._rigid.at_centres(self._rigid.rotations)[:, :, 2]
+        return {
+            body: np.where(np.isclose(share, 1)[:, None], verticals[:, body], np.nan)
+            for body, _, share in self._touching
+            if self._is_foot(body)
+        }
 
     def _near_the_ground(self) -> Iterator[tuple[int, Values, Values, float]]:
         """Each body that may touch: when, where from its tree's centre, and how large its shapes are."""

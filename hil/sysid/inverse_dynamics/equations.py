@@ -110,6 +110,10 @@ class Equations:
         inertial = self._rigid.acceleration[:, model.dof_index] * model.mj.dof_M0[model.dof_index]
         return inertial**2 + self._forces.motor**2 + self._forces.resistance**2
 
+    def standing_feet(self) -> dict[int, Values]:
+        """Return how each foot lies while it stands, as `Contacts.standing_feet` does."""
+        return self._contacts.standing_feet()
+
     def log_mass_jacobian(self) -> Values:
         """Return the Jacobian of log(whole mass), which sets the size of the unknown forces."""
         parameters = self.parameters

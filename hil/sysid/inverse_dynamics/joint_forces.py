@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 
-from hil.stats import Values
+from hil.stats import SMALLEST_NOISE, Values
 from hil.sysid.core.servo_targets import history_steps, targets_after_history
 from hil.sysid.inverse_dynamics.trajectory import Trajectory
 from sim_train.sim import actuator
 from sim_train.world.model import Model
 
 MOVED = 10.0  # times an encoder's noise: a joint whose positions spread less is at rest
-_SMALLEST_NOISE = 1e-4  # rad or m
 _CACHED_TARGETS = 7  # earlier results of `Joints._follow` that are kept
 
 
@@ -33,7 +32,7 @@ def position_noise(model: Model) -> Values:
     """Return each encoder's standard deviation, with that of its rounding, in rad or m."""
     joints = model.scene.robot.joints.values()
     noise = np.array([np.hypot(joint.noise, joint.resolution / 12**0.5) for joint in joints])
-    return noise.clip(_SMALLEST_NOISE)
+    return noise.clip(SMALLEST_NOISE)
 
 
 class Joints:
@@ -115,15 +114,15 @@ class Joints:
         history = history_steps(self._model.scene.robot, timestep)
         if not history:
             return _single(self._trajectory.commands(delay_steps * timestep))
-        commands, repeated = self._servo_commands(delay_steps * timestep, history)
-        return np.stack(targets_after_history(motors, commands, repeated, timestep, history), axis=1)
+        commands, cadences = self._servo_commands(delay_steps * timestep, history)
+        return np.stack(targets_after_history(motors, commands, cadences, timestep, history), axis=1)
 
 
 def _commands_by_step(trajectory: Trajectory, delay: float, history: int) -> tuple[Values, Values]:
-    """Return the commands in force, and which of them are repeated, as (steps, pieces, motors)."""
+    """Return the commands in force, and their cadences, as (steps, pieces, motors)."""
     commands = trajectory.commands(delay, history)
-    repeated = trajectory.repeated(delay, history)
-    return _single(commands.swapaxes(0, 1)), _single(repeated.swapaxes(0, 1))
+    cadences = trajectory.cadences(delay, history)
+    return _single(commands.swapaxes(0, 1)), _single(cadences.swapaxes(0, 1))
 
 
 def _single(values: ArrayLike) -> Values:

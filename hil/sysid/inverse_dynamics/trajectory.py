@@ -17,7 +17,7 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Slerp
 
 from deploy.recording.reader import RecordedEpisode
-from hil.data.windows import command_memory, repeated_commands, timed_delay, unbroken_stretches
+from hil.data.windows import cadences_of, command_memory, timed_delay, unbroken_stretches
 from hil.stats import Values
 from hil.sysid.core.base_orientation import BaseImu
 from hil.sysid.core.parameters import longest_delay
@@ -141,9 +141,9 @@ class Trajectory:
         """
         return self._in_force(self.command, delay, earlier)
 
-    def repeated(self, delay: float, earlier: int) -> Values:
-        """Return 1 at each step of `commands` whose command equals the one before it."""
-        return self._in_force(repeated_commands(self.command), delay, earlier).round()
+    def cadences(self, delay: float, earlier: int) -> Values:
+        """Return the cadence of each step's command in `commands`, which a servo heeds."""
+        return self._in_force(cadences_of(self.command), delay, earlier).round()
 
     def _in_force(self, rows: Values, delay: float, earlier: int) -> Values:
         """Average a value that each command holds over each step, by differencing its integral."""
