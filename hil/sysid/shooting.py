@@ -4,6 +4,9 @@ It costs a simulation for every parameter, which is too much for a verdict. But 
 that a robot file is for, and follows a joint that sticks, of which inverse dynamics can say nothing.
 """
 
+import math
+from itertools import cycle
+
 import numpy as np
 
 from hil.data.windows import Windows, spread_evenly
@@ -18,6 +21,7 @@ _STEP = 0.05  # of a finite difference, in units of `ParameterSet.scale`. Fricti
 _STEP_SHARES = np.array([0.0, 0.1, 0.25, 0.5, 1.0])  # that the line search tries
 _COMPARED = 6  # readings of each window
 _EFFORT = 3e6  # physics steps times degrees of freedom, for one Jacobian
+_MOST_BATCHES = 4  # of windows, each of which takes that effort
 _DIVERGED = 1e3  # rad or m: the residual of a replay that blew up
 
 
@@ -35,12 +39,22 @@ def refine(
     # Until the overdispersion is measured, each window's readings count as one.
     start = problem.best_of(np.array([prior.mean, start]), overdispersion=len(problem.ticks))
     return gauss_newton(
-        parameters, prior, start, problem.linearise, thorough=True, shorten=problem.line_search
+        parameters,
+        prior,
+        start,
+        problem.linearise,
+        thorough=True,
+        shorten=problem.line_search,
+        fewest_steps=problem.batch_count + 1,
     )
 
 
 class _ShootingProblem:
-    """Least squares on replayed minus measured joint positions, with Student's t weights by window."""
+    """Least squares on replayed minus measured joint positions, with Student's t weights by window.
+
+    A Jacobian costs far more than a residual, and changes less from step to step. So each step replays every
+    window, but differentiates only one batch of them, in turn. The others keep their last Jacobian.
+    """
 
     def __init__(self, parameters: ParameterSet, windows: Windows, prior: Prior, progress: Progress) -> None:
         self._parameters = parameters
@@ -51,26 +65,32 @@ class _ShootingProblem:
         windows = _mostly_moving(windows, position_noise(parameters.model))
         steps = float(np.median(windows.time[:, -1])) / mj.opt.timestep
         affordable = max(1, round(_EFFORT / (steps * mj.nv * len(self._free))))
-        self._windows = windows = windows.select(spread_evenly(range(len(windows)), affordable))
+        windows = windows.select(spread_evenly(range(len(windows)), _MOST_BATCHES * affordable))
+        self._windows = windows
+        self.batch_count = count = math.ceil(len(windows) / affordable)
+        self._batches = cycle([slice(first, None, count) for first in range(count)])
         self.ticks = spread_evenly(range(1, windows.tick_count + 1), _COMPARED)
         self._measured = windows.sensors["joint_pos"][:, windows.lead :][:, self.ticks]
+        self._jacobian = np.zeros((*self._measured.shape, len(parameters)))
 
     def linearise(self, values: Values) -> Linearisation:
         """Return the whitened residual, and its Jacobian by forward differences."""
+        (residual,) = self._residuals(values[None])
+        batch = next(self._batches)
         steps = np.diag(_STEP * self._parameters.scale)[self._free]
-        residual, *stepped = self._residuals(np.vstack([values, values + steps]))
+        changes = self._residuals(values + steps, batch) - residual[batch]
+        self._jacobian[batch, ..., self._free] = np.moveaxis(changes, 0, -1) / steps.sum(1)
+
         rms = np.sqrt(np.square(residual).mean())
         self._progress("Fitting by multiple shooting", None, f"the RMS residual is {rms:.3g}")
         level = _mean_square(residual)
         squares = np.square(residual).mean(1, keepdims=True) / level
         std = np.sqrt(level * (STUDENT_DF + squares) / (STUDENT_DF + 1))
-        jacobian = np.zeros((*residual.shape, len(values)))
-        jacobian[..., self._free] = np.moveaxis(stepped - residual, 0, -1) / steps.sum(1)
         count = len(self._windows)
         return Linearisation(
             values,
             (residual / std).reshape(count, -1),
-            (jacobian / std[..., None]).reshape(count, -1, len(values)),
+            (self._jacobian / std[..., None]).reshape(count, -1, len(values)),
             np.array(self._windows.episode),
             np.arange(count),
         )
@@ -89,10 +109,11 @@ class _ShootingProblem:
         penalty = np.vecdot(departure @ self._prior.precision, departure)
         return candidates[np.argmin(deviance / overdispersion + penalty)]
 
-    def _residuals(self, candidates: Values) -> Values:
+    def _residuals(self, candidates: Values, batch: slice = slice(None)) -> Values:
         """Return (candidates, windows, ticks, joints), in rad or m."""
-        replayed = replay_positions(self._parameters, candidates, self._windows)[:, :, self.ticks]
-        return np.nan_to_num(replayed - self._measured, nan=_DIVERGED).clip(-_DIVERGED, _DIVERGED)
+        windows = self._windows.select(range(len(self._windows))[batch])
+        replayed = replay_positions(self._parameters, candidates, windows)[:, :, self.ticks]
+        return np.nan_to_num(replayed - self._measured[batch], nan=_DIVERGED).clip(-_DIVERGED, _DIVERGED)
 
 
 def _mostly_moving(windows: Windows, noise: Values) -> Windows:

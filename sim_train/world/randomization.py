@@ -56,8 +56,9 @@ QUANTITIES = {
     # Those that training takes as the robot file has them.
     "backlash": Quantity("motor", "travel", 0.005, 0.02),
     "load_friction": Quantity("motor", "SI", 0.03, 0.2),
-    "rate_limit": Quantity("motor", "factor", 0.08, 0.35),
-    "acceleration_limit": Quantity("motor", "factor", 0.08, 0.35),
+    # A servo's firmware computes these two from its registers, so they vary far less than its motor does.
+    "rate_limit": Quantity("motor", "factor", 0.08, 0.1),
+    "acceleration_limit": Quantity("motor", "factor", 0.08, 0.1),
     "armature": Quantity("joint", "inertia", 0.1, 1.0),
     "inertia": Quantity("body", "factor", 0.05, 0.3),
     "centre": Quantity("body", "factor", 0.0, 0.1),  # of mass, along the line from the body's joint

@@ -148,6 +148,7 @@ def gauss_newton(
     *,
     thorough: bool = False,
     shorten: Callable[[Linearisation, Values], Values] = lambda linear, step: step,
+    fewest_steps: int = 2,
 ) -> tuple[Values, Linearisation]:
     """Find the most probable values of the parameters, within their bounds.
 
@@ -158,6 +159,7 @@ def gauss_newton(
         linearise: Gives the whitened residual and its Jacobian at some values.
         thorough: Whether to go on until the values hardly change.
         shorten: A line search, for a residual that is too rough for a whole step. It gives the step to take.
+        fewest_steps: That are taken, however short they are.
 
     Returns:
         The values, and the linearisation from which the last step was taken.
@@ -165,14 +167,14 @@ def gauss_newton(
     values = start.clip(parameters.lower_bound, parameters.upper_bound)
     most_steps = _MOST_THOROUGH_STEPS if thorough else _MOST_STEPS
     converged = _THOROUGHLY_CONVERGED if thorough else _CONVERGED
-    for iteration in range(most_steps):
+    for taken in range(1, most_steps + 1):
         linear = linearise(values)
         step = shorten(linear, _bounded_step(parameters, linear, prior))
         values = values + step
         # On a precise robot, even a short step can remove most of the residual.
         is_short = np.abs(step / parameters.scale).max() < converged
         is_slight = np.square(linear.jacobian @ step).sum() <= _SLIGHT * np.square(linear.residual).sum()
-        if iteration and is_short and is_slight:
+        if taken >= fewest_steps and is_short and is_slight:
             break
     return values, linear
 
