@@ -171,6 +171,7 @@ def _mends_joints(fault: Fault, as_read: FaultIsolation, undone: FaultIsolation)
 
     Nor may it put one against a stop: the stop's unknown force would explain anything.
     Where a residual stands out, as on a robot that falls, any joint will do, if the worst fault shrinks.
+    If that fault is another's, and so stays, the residual must at least stop standing out.
     """
     mended = undone.fit
     model = mended.parameters.model
@@ -178,7 +179,10 @@ def _mends_joints(fault: Fault, as_read: FaultIsolation, undone: FaultIsolation)
     after = mended.misfit.by_joint()
     is_mended = before**2 > _VARIANCE_RATIO * after**2
     if as_read.has_large_residual:
-        return bool(is_mended.any()) and undone.excess < as_read.excess
+        if undone.excess < as_read.excess:
+            return bool(is_mended.any())
+        if undone.has_large_residual:
+            return False
     is_free = at_stops(model, mended.trajectory).mean(0) < 0.5
     is_named = [name in (fault.joint, fault.other) for name in model.scene.robot.joints]
     is_spoiled = after**2 > _VARIANCE_RATIO * before**2
