@@ -108,8 +108,6 @@ def _select_by_residual(equations: Equations, healthy: HypothesisTests) -> list[
     estimates = healthy.test([])
     rows = [row for row, estimate in enumerate(estimates) if estimate.is_catalogued]
     refits = [_refit(equations, healthy, [row]) for row in _likeliest_rows(estimates, rows)]
-    if not refits:
-        return []
     best = _likeliest(refits)
     fault = best.last
     after = best.tests.test_residuals([])

@@ -141,7 +141,7 @@ def _is_convincing(candidate: _Candidate, as_read: FaultIsolation) -> bool:
 
 
 def _levels_a_sole(gain: Gain) -> bool:
-    """Return whether a standing foot now rocks half as far, and the forces fit no worse for it."""
+    """Return whether a standing foot now rocks half as far, and the whole fit is far better too."""
     return min(gain.soles, gain.total) > _FAR_BETTER
 
 

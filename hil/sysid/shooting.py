@@ -68,18 +68,19 @@ class _ShootingProblem:
         windows = windows.select(spread_evenly(range(len(windows)), _MOST_BATCHES * affordable))
         self._windows = windows
         self.batch_count = count = math.ceil(len(windows) / affordable)
-        self._batches = cycle([slice(first, None, count) for first in range(count)])
+        batches = [slice(first, None, count) for first in range(count)]
+        self._batches = cycle([(rows, windows.select(range(len(windows))[rows])) for rows in batches])
         self.ticks = spread_evenly(range(1, windows.tick_count + 1), _COMPARED)
-        self._measured = windows.sensors["joint_pos"][:, windows.lead :][:, self.ticks]
-        self._jacobian = np.zeros((*self._measured.shape, len(parameters)))
+        joints = len(parameters.model.dof_index)
+        self._jacobian = np.zeros((len(windows), len(self.ticks), joints, len(parameters)))
 
     def linearise(self, values: Values) -> Linearisation:
         """Return the whitened residual, and its Jacobian by forward differences."""
-        (residual,) = self._residuals(values[None])
-        batch = next(self._batches)
+        (residual,) = self._residuals(values[None], self._windows)
+        rows, batch = next(self._batches)
         steps = np.diag(_STEP * self._parameters.scale)[self._free]
-        changes = self._residuals(values + steps, batch) - residual[batch]
-        self._jacobian[batch, ..., self._free] = np.moveaxis(changes, 0, -1) / steps.sum(1)
+        changes = self._residuals(values + steps, batch) - residual[rows]
+        self._jacobian[rows, ..., self._free] = np.moveaxis(changes, 0, -1) / steps.sum(1)
 
         rms = np.sqrt(np.square(residual).mean())
         self._progress("Fitting by multiple shooting", None, f"the RMS residual is {rms:.3g}")
@@ -102,18 +103,18 @@ class _ShootingProblem:
 
     def best_of(self, candidates: Values, overdispersion: float) -> Values:
         """Return the row with the highest posterior. The first row sets the level of the noise."""
-        residuals = self._residuals(candidates)
+        residuals = self._residuals(candidates, self._windows)
         squares = np.square(residuals).mean(2) / _mean_square(residuals[0])
         deviance = len(self.ticks) * (STUDENT_DF + 1) * np.log1p(squares / STUDENT_DF).sum((1, 2))
         departure = candidates - self._prior.mean
         penalty = np.vecdot(departure @ self._prior.precision, departure)
         return candidates[np.argmin(deviance / overdispersion + penalty)]
 
-    def _residuals(self, candidates: Values, batch: slice = slice(None)) -> Values:
+    def _residuals(self, candidates: Values, windows: Windows) -> Values:
         """Return (candidates, windows, ticks, joints), in rad or m."""
-        windows = self._windows.select(range(len(self._windows))[batch])
+        measured = windows.sensors["joint_pos"][:, windows.lead :][:, self.ticks]
         replayed = replay_positions(self._parameters, candidates, windows)[:, :, self.ticks]
-        return np.nan_to_num(replayed - self._measured[batch], nan=_DIVERGED).clip(-_DIVERGED, _DIVERGED)
+        return np.nan_to_num(replayed - measured, nan=_DIVERGED).clip(-_DIVERGED, _DIVERGED)
 
 
 def _mostly_moving(windows: Windows, noise: Values) -> Windows:

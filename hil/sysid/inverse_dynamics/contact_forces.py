@@ -80,12 +80,12 @@ class Contacts:
 
     def standing_feet(self) -> dict[int, Values]:
         """Return, by body, the vertical in each foot's own frame: (windows, 3), and NaN unless it stands."""
-        verticals = self._rigid.at_centres(self._rigid.rotations)[:, :, 2]
-        return {
-            body: np.where(np.isclose(share, 1)[:, None], verticals[:, body], np.nan)
-            for body, _, share in self._touching
-            if self._is_foot(body)
-        }
+        feet = {}
+        for body, _, share in self._touching:
+            if self._is_foot(body):
+                vertical = self._rigid.at_centres(self._rigid.rotations[:, :, body, 2])
+                feet[body] = np.where(np.isclose(share, 1)[:, None], vertical, np.nan)
+        return feet
 
     def _near_the_ground(self) -> Iterator[tuple[int, Values, Values, float]]:
         """Each body that may touch: when, where from its tree's centre, and how large its shapes are."""
